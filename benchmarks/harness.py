@@ -1,0 +1,90 @@
+"""What a workload is, and how its calls are timed and weighed."""
+
+import ctypes
+import gc
+import platform
+import re
+import statistics
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+Calls = dict[str, Callable[[], object]]
+
+
+@dataclass(frozen=True)
+class Setting:
+    """Where the workloads run. ``tiny`` shrinks them, to check the benchmark's own code."""
+
+    device: str = "cpu"
+    tiny: bool = False
+
+    def size(self, full: int, tiny: int = 60) -> int:
+        return min(full, tiny) if self.tiny else full
+
+
+@dataclass(frozen=True)
+class Workload:
+    """One row of the table.
+
+    ``build`` makes the data and returns the calls by name, "xfscore" first. ``targets`` holds the
+    least wanted value of peer time / xfscore time, by peer. A peer that is timed on a part of the
+    input has the factor that scales it to the whole in ``factors``.
+    """
+
+    name: str
+    build: Callable[[Setting], Calls]
+    targets: dict[str, float] = field(default_factory=dict)
+    factors: dict[str, float] = field(default_factory=dict)
+
+
+def _synchronize(device: str) -> None:
+    if device == "cuda":
+        import torch
+
+        torch.cuda.synchronize()
+
+
+def _once(call: Callable[[], object], device: str) -> float:
+    start = time.perf_counter()
+    call()
+    _synchronize(device)
+    return time.perf_counter() - start
+
+
+def seconds(call: Callable[[], object], device: str = "cpu", budget: float = 0.5) -> float:
+    """Median time of warm calls. A call that takes over five seconds is timed once."""
+    # The OpenMP and BLAS threads of the call before spin for a while, and would take a core.
+    time.sleep(budget / 4)
+    first = _once(call, device)
+    if first > 5:
+        return first
+    times = [_once(call, device) for _ in range(3)]
+    end = time.perf_counter() + budget - sum(times)
+    while time.perf_counter() < end:
+        times.append(_once(call, device))
+    return statistics.median(times)
+
+
+def _status(key: str) -> int:
+    return int(re.search(rf"{key}:\s+(\d+)", Path("/proc/self/status").read_text())[1]) * 1024
+
+
+def peak_bytes(call: Callable[[], object], device: str = "cpu") -> float:
+    """Peak memory of a call above what was held before it; NaN for host memory outside Linux."""
+    gc.collect()
+    if device == "cuda":
+        import torch
+
+        torch.cuda.reset_peak_memory_stats()
+        before = torch.cuda.memory_allocated()
+        call()
+        return torch.cuda.max_memory_allocated() - before
+    if platform.libc_ver()[0] != "glibc":
+        return float("nan")
+    ctypes.CDLL(None).malloc_trim(0)
+    Path("/proc/self/clear_refs").write_text("5")
+    before = _status("VmRSS")
+    call()
+    return max(_status("VmHWM") - before, 0)
