@@ -1,0 +1,36 @@
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.backends import parameters
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=20,
+    suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
+)
+settings.load_profile("seeded")
+
+
+def pytest_runtest_setup(item):
+    # With "-m gpu" a missing device is a failure, which the tests then meet by themselves.
+    if item.get_closest_marker("gpu") and item.config.getoption("markexpr") != "gpu":
+        pytest.skip("needs a CUDA device: make test-gpu")
+
+
+@pytest.fixture(params=parameters())
+def backend(request):
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    """The folder of public data sets beside the checkout."""
+    folder = Path(__file__).resolve().parents[2] / "shared" / "data"
+    if not folder.is_dir():
+        pytest.skip("the public data sets are not beside the checkout")
+    return folder

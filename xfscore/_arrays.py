@@ -1,0 +1,164 @@
+"""Where an array lives, and the few operations that the array API standard lacks."""
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from functools import cache
+from typing import Any, NamedTuple, TypeAlias
+
+import array_api_compat as compat
+import numpy as np
+
+Array: TypeAlias = Any
+
+# NumPy has no bfloat16, so the view of such a tensor carries its bits under this dtype.
+BFLOAT16 = np.dtype([("bfloat16", np.uint16)])
+
+
+def namespace(array: Array) -> Any:
+    """The array API namespace. NumPy serves as it is, which spares small calls the wrappers."""
+    return np if isinstance(array, np.ndarray | np.generic) else compat.array_namespace(array)
+
+
+def is_tensor(value: object) -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(value, torch.Tensor)
+
+
+def view_tensor(tensor: Array) -> np.ndarray:
+    """A NumPy view of a CPU tensor, or a copy of one that is on a device."""
+    torch = sys.modules["torch"]
+    if tensor.dtype == torch.bfloat16:
+        return tensor.detach().view(torch.int16).numpy(force=True).view(BFLOAT16)
+    return tensor.numpy(force=True)
+
+
+def widened(array: np.ndarray) -> np.ndarray:
+    """The array in a dtype that NumPy can compute with."""
+    if array.dtype == BFLOAT16:
+        return (array.view(np.uint16).astype(np.uint32) << 16).view(np.float32)
+    return array
+
+
+def to_host(array: Array) -> np.ndarray:
+    """The values as a NumPy array, from any library and device."""
+    if isinstance(array, np.ndarray):
+        return array
+    if is_tensor(array):
+        return widened(view_tensor(array))
+    if compat.is_cupy_array(array):
+        return array.get()
+    if hasattr(array, "__dlpack__") and hasattr(array, "__array_namespace__"):
+        return np.from_dlpack(array, device="cpu")
+    return np.asarray(array)
+
+
+class Place(NamedTuple):
+    """A library and a device, with the dtypes of its sums and of its indices."""
+
+    xp: Any
+    device: Any
+    real: Any
+    index: Any  # type: ignore[assignment]
+
+    def put(self, array: Array, dtype: Any) -> Array:
+        """The array here, in ``dtype``. One that is here already is not copied."""
+        xp = self.xp
+        if xp is np:
+            return to_host(array).astype(dtype, copy=False)
+        if namespace(array) is xp and compat.device(array) == self.device:
+            return xp.astype(array, dtype, copy=False)
+        # Narrowed on the host, since the device may lack the wider dtype.
+        bits = (xp.finfo if dtype == self.real else xp.iinfo)(dtype).bits
+        host = np.array(
+            to_host(array), f"{'f' if dtype == self.real else 'i'}{bits // 8}", order="C"
+        )
+        if compat.is_torch_namespace(xp):
+            return sys.modules["torch"].from_numpy(host).to(self.device, non_blocking=True)
+        return xp.asarray(host, device=self.device)
+
+    def zeros(self, *shape: int) -> Array:
+        return self.xp.zeros(shape, dtype=self.real, device=self.device)
+
+    def arange(self, stop: int) -> Array:
+        return self.xp.arange(stop, dtype=self.index, device=self.device)
+
+    def computing(self) -> AbstractContextManager[Any]:
+        """Makes the device current, and lets NaN pass quietly: the callers look for it."""
+        if self.xp is not np and compat.is_cupy_namespace(self.xp):
+            return _on_cupy_device(self.device)
+        return np.errstate(all="ignore")
+
+    def memory(self) -> float:
+        """The size of the device's memory in bytes; infinite where it cannot be asked."""
+        if compat.is_cupy_namespace(self.xp):
+            return self.device.mem_info[1]
+        if getattr(self.device, "type", None) == "cuda":
+            return sys.modules["torch"].cuda.get_device_properties(self.device).total_memory
+        if hasattr(os, "sysconf"):
+            return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+        return np.inf
+
+
+HOST = Place(np, "cpu", np.dtype(np.float64), np.dtype(np.int64))
+
+
+@contextmanager
+def _on_cupy_device(device: Any) -> Iterator[None]:
+    with device, np.errstate(all="ignore"):
+        yield
+
+
+def place_of(array: Array) -> Place:
+    if isinstance(array, np.ndarray):
+        return HOST
+    xp, device = namespace(array), compat.device(array)
+    if compat.is_cupy_array(array):
+        return Place(xp, device, xp.float64, xp.int64)
+    return _place(xp, device)
+
+
+@cache
+def _place(xp: Any, device: Any) -> Place:
+    info = xp.__array_namespace_info__()
+    reals = info.dtypes(device=device, kind="real floating")
+    real = reals.get("float64", xp.float32)
+    return Place(xp, device, real, info.default_dtypes(device=device)["indexing"])
+
+
+def has_scatter(array: Array) -> bool:
+    """Whether the array's library can assign through an array of indices."""
+    return isinstance(array, np.ndarray) or is_tensor(array) or compat.is_cupy_array(array)
+
+
+def take_rows(array: Array, rows: Array) -> Array:
+    # NumPy's take would first copy the whole of an array that is not contiguous.
+    return array[rows] if has_scatter(array) else namespace(array).take(array, rows, axis=0)
+
+
+def put_rows(array: Array, rows: Array, values: Array) -> Array:
+    """The 2-D array with the given distinct rows replaced: in place, where its library can."""
+    if has_scatter(array):
+        array[rows] = values
+        return array
+    place, source = place_of(array), np.full(array.shape[0], -1)
+    source[to_host(rows)] = np.arange(rows.shape[0])
+    picked = take_rows(values, place.put(np.maximum(source, 0), place.index))
+    return place.xp.where(place.put(source[:, None], place.index) < 0, array, picked)
+
+
+def add_at(array: Array, indices: Array, values: Array) -> None:
+    """Adds values to a 1-D NumPy, torch or CuPy array; a repeated index adds each of its values."""
+    if is_tensor(array):
+        array.index_add_(0, indices, values)
+    else:
+        namespace(array).add.at(array, indices, values)
+
+
+def mark(flags: Array, indices: Array) -> None:
+    """Sets entries of a NumPy, torch or CuPy array to one, without waiting for its device."""
+    if is_tensor(flags):
+        flags.index_fill_(0, indices, 1)
+    else:
+        flags[indices] = 1

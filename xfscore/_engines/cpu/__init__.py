@@ -1,0 +1,158 @@
+"""The Numba engine: cuts the work into tasks for serial kernels that release the GIL.
+
+Only the cut into row parts changes the order of a sum, and it depends on the input alone. Columns
+and classes are shared out by the number of threads.
+"""
+
+from itertools import pairwise, product
+
+import numpy as np
+
+from xfscore._arrays import BFLOAT16, HOST
+from xfscore._engines.cpu import dense, sparse
+from xfscore._engines.cpu.simd import LANES
+from xfscore._matrix import BLOCK_ENTRIES, Compressed, Dense
+from xfscore._sums import (
+    Comoments,
+    Counts,
+    Reduction,
+    Rows,
+    Sums,
+    columns,
+    each,
+    merged,
+    pooled,
+    sorted_rows,
+)
+from xfscore._threads import run_all, spans, thread_count
+
+# Entries that are worth waking another thread for.
+TASK_ENTRIES = 1 << 19
+# Columns whose sums, for one class, fit the first-level cache beside the rows.
+PANEL = 512
+
+_ABSENT = np.empty(0)
+
+
+def _variant(rows: Rows, reduction: Reduction) -> tuple[bool, bool, bool, bool]:
+    kind = reduction.kind
+    return kind is Comoments, kind is Counts, rows.weights is not None, reduction.omit
+
+
+def _row_arguments(rows: Rows) -> list[np.ndarray]:
+    return [_ABSENT if field is None else np.ascontiguousarray(field) for field in rows]
+
+
+def _power_of_two(most: float) -> int:
+    return 1 << max(int(most).bit_length() - 1, 0)
+
+
+def _add_block(
+    block: np.ndarray, rows: Rows, reduction: Reduction, sums: Sums, by_class: bool
+) -> None:
+    (n, d), classes, dtype = block.shape, reduction.classes, block.dtype
+    name = "bfloat16" if dtype == BFLOAT16 else _name(dtype)
+    if name in ("float16", "bfloat16"):
+        block = block.view(np.uint16)
+    adjacent = block.strides[1] == dtype.itemsize or d == 1
+    if by_class and not adjacent:
+        block = np.ascontiguousarray(block)
+    panel = min(-(-d // LANES) * LANES, PANEL) if by_class or adjacent else LANES
+    scratch = np.empty((1 if by_class else classes) * panel * len(sums) * 8 + 64, np.uint8)
+    listed = classes + min(n, dense.SORTED_ROWS) + dense.AHEAD if by_class else 0
+    kernel = dense.kernel(name, block.dtype, *_variant(rows, reduction), by_class)
+    kernel(
+        block, *_row_arguments(rows), tuple(sums), panel, scratch, np.empty(16 + listed, np.int64)
+    )
+
+
+def _name(dtype: np.dtype) -> str:  # type: ignore[type-arg]
+    """``dtype.name``, which NumPy takes microseconds to work out."""
+    kind = {"f": "float", "i": "int", "u": "uint"}.get(dtype.kind)
+    return f"{kind}{8 * dtype.itemsize}" if kind else "bool"
+
+
+def _row_parts(X: Dense, classes: int, by_class: bool) -> int:
+    """How many parts of the rows get sums of their own, which then have to be merged."""
+    n, d = X.shape
+    cheap = min(n / (classes * 2048), max(n * d / (4 * TASK_ENTRIES), n / (1 << 17)))
+    # Columns that cannot be shared out leave the rows as the only work for a second thread.
+    undivided = not X.divisible or d < (2 * LANES if X.by_column and not by_class else PANEL)
+    needed = min(n / (classes * 16), n * max(d, LANES) / TASK_ENTRIES, 2) if undivided else 1
+    return _power_of_two(max(cheap, needed))
+
+
+def _width(X: Dense, parts: int, height: int) -> int:
+    """The columns of a task."""
+    n, d = X.shape
+    if not X.divisible:
+        return d
+    if X.view is None:
+        width = BLOCK_ENTRIES // height if X.by_column else 8 * PANEL
+    else:
+        tasks = min(-(-thread_count() // parts), n * d // parts // TASK_ENTRIES or 1)
+        width = min(max(d // tasks, 0 if X.by_column else PANEL // 4), 32 * PANEL)
+    return min(max(-(-width // LANES), 1) * LANES, d)
+
+
+def add_dense(X: Dense, rows: Rows, reduction: Reduction, sums: Sums | None) -> Sums:
+    (n, d), classes = X.shape, reduction.classes
+    # Reading in row order needs no sort, but keeps the sums of all classes in cache.
+    by_class = n < classes or not (X.by_column or d <= 48 or (classes * d <= 4096 and d < 256))
+    if X.view is not None and n * max(d, LANES) < 2 * TASK_ENTRIES:
+        sums = reduction.zeros(HOST, d) if sums is None else sums
+        _add_block(X.view, rows, reduction, sums, by_class)
+        return sums
+
+    parts = spans(n, -(-n // _row_parts(X, classes, by_class)))
+    width = _width(X, len(parts), parts[0].stop)
+    if len(parts) == 1:
+        stack = each(lambda field: field[None], reduction.zeros(HOST, d) if sums is None else sums)
+    else:
+        stack = reduction._replace(classes=len(parts) * classes).zeros(HOST, d)
+        stack = each(lambda field: field.reshape(len(parts), classes, -1), stack)
+    before = None if reduction.omit else stack.count.copy()
+
+    def run(task: tuple[int, slice]) -> None:
+        part, panel = task
+        local = columns(each(lambda field: field[part], stack), panel)
+        if before is not None and panel.start:  # The first panel keeps the count for all.
+            local = local._replace(count=before[part].copy())
+        for span, block in X.blocks(parts[part], panel, max(BLOCK_ENTRIES // width, 1)):
+            _add_block(block, rows.part(span), reduction, local, by_class)
+
+    run_all(run, list(product(range(len(parts)), spans(d, width))))
+    if len(parts) == 1:
+        return each(lambda field: field[0], stack)
+    return pooled(stack) if sums is None else merged(sums, pooled(stack))
+
+
+def sum_entries(X: Compressed, rows: Rows, reduction: Reduction) -> Sums:
+    """See ``sparse.reduce`` beside the engines."""
+    (n, d), classes, stored = X.shape, reduction.classes, len(X.data)
+    shares = min(2 * thread_count(), stored // (TASK_ENTRIES // 4)) or 1
+    if X.by_row:
+        # Rows go class by class, so that one class's sums stay in cache. With few classes, parts
+        # of the rows stand in for more of them.
+        parts = _power_of_two(min(16 / classes, stored / (16 * classes * d), stored / TASK_ENTRIES))
+        codes = rows.codes
+        if parts > 1:
+            codes = np.where(codes < 0, -1, codes + np.arange(n) * parts // n * classes)
+        lines, bounds = sorted_rows(codes, parts * classes)
+        cuts = bounds[np.searchsorted(bounds, np.linspace(bounds[0], bounds[-1], shares + 1))]
+        rows = rows._replace(codes=codes)
+    else:
+        parts, lines = 1, np.arange(d)
+        cuts = np.append(np.searchsorted(X.indptr, np.arange(shares) * stored // shares), d)
+    sums = reduction._replace(classes=parts * classes).zeros(HOST, d)
+    flat = tuple(field.reshape(-1) for field in sums)
+    kernel = sparse.kernel(X.indices.dtype, X.data.dtype, X.by_row, *_variant(rows, reduction))
+    arguments = _row_arguments(rows)
+
+    def run(cut: tuple[int, int]) -> bool:
+        line = np.zeros(d if X.by_row else n, X.data.dtype)
+        return kernel(X.indptr, X.indices, X.data, lines[slice(*cut)], *arguments, d, flat, line)
+
+    if not all(run_all(run, list(pairwise(np.unique(cuts))))):
+        raise ValueError(f"X stores an index outside its shape {X.shape}: rebuild the matrix.")
+    return sums if parts == 1 else each(lambda f: f.reshape(parts, classes, -1).sum(axis=0), sums)

@@ -1,0 +1,123 @@
+"""Dense arrays of any layout as a matrix: a view where one exists, else blocks read on demand."""
+
+from collections.abc import Iterator
+from math import prod
+from typing import Any
+
+import array_api_compat as compat
+import numpy as np
+
+from xfscore._arrays import BFLOAT16, Array, is_tensor, namespace, place_of
+from xfscore._matrix import BLOCK_ENTRIES, Dense
+
+
+def refusal(what: str) -> TypeError:
+    return TypeError(f"X must hold real numbers, but {what}. Drop such columns, or encode them.")
+
+
+def check_tensor(X: Array) -> Array:
+    if X.is_complex() or X.is_quantized or (X.is_floating_point() and X.element_size() == 1):
+        raise refusal(f"its dtype is {X.dtype}")
+    return X
+
+
+def as_array(X: Any) -> Array:
+    """X as an array of real numbers, in its own library if it has one."""
+    if is_tensor(X):
+        return check_tensor(X).detach().resolve_neg()
+    if not isinstance(X, np.ndarray) and compat.is_array_api_obj(X):
+        if namespace(X).isdtype(X.dtype, "complex floating"):
+            raise refusal(f"its dtype is {X.dtype}")
+        return X
+    if type(X) is not np.ndarray and not np.ma.isMaskedArray(X):
+        try:
+            X = np.asarray(X)
+        except ValueError as error:
+            raise ValueError(f"X is not a rectangular array: {error}") from None
+    if X.dtype.kind in "biufO" or X.dtype == BFLOAT16:
+        return X
+    if X.dtype.name == "bfloat16":
+        return X.view(BFLOAT16)
+    raise refusal(f"its dtype is {X.dtype}")
+
+
+def native(block: np.ndarray) -> np.ndarray:
+    """A block of a NumPy array that the engines cannot read as it is."""
+    mask, block = np.ma.getmask(block), np.ma.getdata(block, subok=False)
+    if block.dtype.kind == "O":
+        kinds = set(map(type, block.flat))
+        try:
+            if any(issubclass(kind, str | bytes | np.datetime64) for kind in kinds):
+                raise TypeError
+            block = block.astype(np.float64)
+        except (TypeError, ValueError):
+            names = ", ".join(sorted(kind.__name__ for kind in kinds))
+            raise refusal(f"it holds objects of type {names}") from None
+    dtype = np.float64 if block.itemsize > 8 else block.dtype.newbyteorder("=")
+    block = block.astype(dtype, copy=False)
+    return np.where(mask, np.nan, block) if mask.any() else block
+
+
+def _strides(X: Array) -> tuple[int, ...] | None:
+    return X.stride() if is_tensor(X) else getattr(X, "strides", None)
+
+
+def _joinable(shape: tuple[int, ...], strides: tuple[int, ...]) -> bool:
+    """Whether these axes step through memory like a single one."""
+    axes = [(size, stride) for size, stride in zip(shape, strides, strict=True) if size != 1]
+    return all(axes[i][1] == size * stride for i, (size, stride) in enumerate(axes[1:]))
+
+
+def _slabs(X: Array, lead: int, start: int, stop: int, height: int) -> Iterator[Array]:
+    """Pieces of X that hold its rows from start to stop, at most ``height`` each."""
+    inner = prod(X.shape[1:lead])
+    while start < stop:
+        item, skipped = divmod(start, inner)
+        whole = 0 if skipped else min(stop - start, height) // inner
+        if whole:
+            end = start + whole * inner
+            yield X[item : item + whole, ...]
+        else:
+            end = min(stop, (item + 1) * inner)
+            yield from _slabs(X[item, ...], lead - 1, skipped, end - item * inner, height)
+        start = end
+
+
+def read(X: Array, lead: int) -> Dense:
+    """X as a matrix whose rows are its first ``lead`` axes."""
+    place, shape, strides = place_of(X), tuple(X.shape), _strides(X)
+    xp, n, d = place.xp, prod(shape[:lead]), prod(shape[lead:])
+    readable = xp is not np or (
+        type(X) is np.ndarray and X.dtype.isnative and X.dtype.char not in "Og"
+    )
+    rows_join = columns_join = True
+    positions = None
+    if strides is not None and len(shape) > 2 and n * d > BLOCK_ENTRIES // 4:
+        rows_join = _joinable(shape[:lead], strides[:lead])
+        columns_join = _joinable(shape[lead:], strides[lead:])
+        axes = sorted(range(lead, len(shape)), key=lambda axis: -abs(strides[axis]))
+        sizes = tuple(shape[axis] for axis in axes)
+        if not columns_join and _joinable(sizes, tuple(strides[axis] for axis in axes)):
+            # Such as channels-last images: read as they lie, and reorder the sums instead.
+            X, columns_join = xp.permute_dims(X, (*range(lead), *axes)), True
+            laid_out = xp.reshape(place.arange(d), sizes)
+            positions = xp.reshape(
+                xp.permute_dims(laid_out, tuple(np.argsort(axes).tolist())), (-1,)
+            )
+    if columns_join and (len(shape) != 2 or lead != 1):
+        X, lead = (
+            (xp.reshape(X, (n, d)), 1) if rows_join else (xp.reshape(X, (*shape[:lead], d)), lead)
+        )
+    steps = _strides(X) if columns_join else None
+    by_column = steps is not None and d > 1 and steps[-1] != (1 if is_tensor(X) else X.itemsize)
+    if readable and rows_join and columns_join:
+        return Dense((n, d), place, X, by_column=by_column, positions=positions)
+
+    def blocks(rows: slice, columns: slice, height: int) -> Iterator[Array]:
+        chosen = X[..., columns] if columns_join else X
+        for slab in _slabs(chosen, lead, rows.start, rows.stop, height):
+            yield xp.reshape(slab if readable else native(slab), (-1, columns.stop - columns.start))
+
+    if not readable and n * d <= BLOCK_ENTRIES // 4:
+        return read(native(X), 1)
+    return Dense((n, d), place, None, blocks, by_column and rows_join, columns_join, positions)

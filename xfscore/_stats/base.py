@@ -1,0 +1,364 @@
+"""What the three statistics share: taking in batches, merging, and handing out results."""
+
+import copy
+import os
+import sys
+from collections.abc import Callable
+from math import isfinite, prod
+from typing import Any, ClassVar, Literal, NamedTuple, Self, TypeAlias, get_args
+
+import numpy as np
+
+from xfscore import _engines, _inputs
+from xfscore._arrays import Array, Place, is_tensor, place_of, take_rows, to_host
+from xfscore._engines import ENGINES, Engine
+from xfscore._inputs import Batch, Features
+from xfscore._matrix import Dense
+from xfscore._stats.ledger import Ledger
+from xfscore._sums import Counts, Reduction, Rows, Sums, columns, each, merged_into
+from xfscore._threads import run_all, spans
+
+NanPolicy: TypeAlias = Literal["raise", "propagate", "omit"]
+
+
+class TestResult(NamedTuple):
+    """A test statistic for each feature, and its p-value."""
+
+    statistic: Array
+    pvalue: Array
+
+    __test__ = False  # type: ignore[misc]
+
+
+def check_choice(name: str, value: object, choices: tuple[object, ...]) -> None:
+    if value not in choices:
+        raise ValueError(
+            f"{name}={value!r} is unknown. Pass one of {', '.join(map(repr, choices))}."
+        )
+
+
+_POLICIES = get_args(NanPolicy)
+
+
+def _is_dask(X: object) -> bool:
+    module = sys.modules.get("dask.array")
+    return module is not None and isinstance(X, module.Array)
+
+
+class Stats:
+    """Sums per class and feature over all rows seen."""
+
+    _kind: ClassVar[type[Sums]]
+
+    def __init__(
+        self,
+        *,
+        nan_policy: NanPolicy = "raise",
+        ignore_index: Any = None,
+        classes: Any = None,
+        engine: Engine | None = None,
+    ) -> None:
+        check_choice("nan_policy", nan_policy, _POLICIES)
+        check_choice("engine", engine, (None, *ENGINES))
+        self.nan_policy, self.engine = nan_policy, engine
+        self._ledger = Ledger.new(classes, ignore_index)
+        self._features: Features | None = None
+        # A row for each slot of the ledger, and maybe spare ones.
+        self._sums: Sums | None = None
+        self._entries = 0
+
+    @property
+    def ignore_index(self) -> Any:
+        """The label whose rows are left out."""
+        return self._ledger.ignored
+
+    def __repr__(self) -> str:
+        ledger, shape = self._ledger, self._features and self._features.shape
+        seen = f"classes={len(ledger.slots)}, features={shape}" if self._sums else "empty"
+        ignored = "" if ledger.ignored is None else f", ignore_index={ledger.ignored!r}"
+        return f"{type(self).__name__}({seen}, nan_policy={self.nan_policy!r}{ignored})"
+
+    def __copy__(self) -> Self:
+        # Updates write into the sums, so that a copy must not share them.
+        return copy.deepcopy(self)
+
+    def update(self, X: Any, y: Any, *, sample_weight: Any = None) -> Self:
+        """Add a batch of rows.
+
+        Any batching gives the result of one call, and a class may first appear in any batch. A
+        batch that is refused leaves the statistics as they were.
+
+        Parameters
+        ----------
+        X : array, table or sparse matrix of shape (n, ...)
+            The features. The statistics move to its device.
+        y : array-like of shape (n,)
+            One label or target for each row; several axes pair with X's leading axes.
+        sample_weight : array-like of y's shape, optional
+            How many times each row counts.
+
+        Returns
+        -------
+        self
+        """
+        if _is_dask(X):
+            from xfscore._stats import chunked
+
+            return chunked.update(self, X, y, sample_weight)
+        self._absorb(self._read(X, y, sample_weight))
+        return self
+
+    def _only(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any,
+        differentiable: bool = False,
+        compares: bool = True,
+    ) -> Self:
+        """``update`` for the functions that score in one call. Most of them compare classes."""
+        if _is_dask(X):
+            return self.update(X, y, sample_weight=sample_weight)
+        batch = self._read(X, y, sample_weight)
+        rows = self._absorb(batch, screen=compares)
+        if differentiable and rows is not None and is_tensor(X) and X.requires_grad:
+            from xfscore._stats import gradients
+
+            self._sums = gradients.attach(X, batch, rows, self._sums, self.nan_policy == "omit")
+        return self
+
+    def _read(self, X: Any, y: Any, sample_weight: Any) -> Batch:
+        if y is None and self._kind is not Counts:
+            raise ValueError("y is None. Pass a label or target for each row of X.")
+        return _inputs.read(X, y, sample_weight, self.engine in ("portable", "triton"))
+
+    def _absorb(self, batch: Batch, screen: bool = False) -> Rows | None:
+        """Adds a batch, and returns its rows.
+
+        ``screen`` refuses a continuous y before it has claimed sums for each of its values.
+        """
+        X, place = batch.X, batch.X.place
+        if X.shape[0] == 0:
+            return None
+        features = self._features.joined(batch.features) if self._features else batch.features
+        engine = _engines.choose(X, self.engine, self._entries)
+        omit = self.nan_policy == "omit"
+        with place.computing():
+            waits = engine != "triton" or not self._ledger.can_defer(batch)
+            ledger, rows = self._enter(batch) if waits else self._ledger.enter_later(batch)
+            if rows is None:
+                return None
+            ledger = ledger.weighed(rows) if omit else ledger
+            if screen and rows.weights is None:
+                self._check_classes(list(ledger.slots), X.shape[0], early=True)
+            sums = self._room(len(ledger.slots), features, place)
+            classes = len(ledger.slots) if sums is None else sums.count.shape[0]
+            reduction = Reduction(self._kind, classes, omit)
+            # A refused batch must leave no trace. It is added to a copy where that is the smaller
+            # thing, and otherwise tried out as a single class first.
+            tried = not waits or (sums is not None and 4 * classes > X.shape[0])
+            if tried and waits:
+                single = rows._replace(codes=place.xp.where(rows.codes < 0, -1, rows.codes * 0))
+                trial = _engines.add(engine, X, single, reduction._replace(classes=1), None)
+                self._check_values(trial, features)
+            elif sums is not None and waits:
+                sums = each(lambda field: place.xp.asarray(field, copy=True), sums)
+            sums = _engines.add(engine, X, rows, reduction, sums)
+            if not tried:
+                self._check_values(sums, features)
+        self._ledger, self._features, self._sums = ledger, features, sums
+        self._entries += prod(X.shape) if isinstance(X, Dense) else X.data.shape[0]
+        return rows
+
+    def _enter(self, batch: Batch) -> tuple[Ledger, Rows | None]:
+        return self._ledger.enter(batch)
+
+    def _check_classes(self, labels: list[Any], n: float, early: bool = False) -> None:
+        """Refuses classes that cannot be scored, with n rows in all."""
+
+    def _room(self, classes: int, features: Features, place: Place) -> Sums | None:
+        """The sums at ``place``, with a row for each of ``classes``; None if there are none yet."""
+        sums, d = self._sums, prod(features.shape)
+        have = 0 if sums is None else sums.count.shape[0]
+        if classes > have:
+            size = 8 * (len(self._kind._fields) - (self.nan_policy != "omit")) * classes * d
+            if size > 1 << 26 and size > (memory := place.memory()):
+                raise MemoryError(
+                    f"The statistics of K = {classes} classes and d = {d} features take "
+                    f"{size / 1e9:.1f} GB, and the device has {memory / 1e9:.1f} GB. Score the "
+                    "columns in groups, or if y is continuous, use f_regression."
+                )
+        if sums is None:
+            return None
+        if place_of(sums.count) != place:
+            sums = each(lambda field: place.put(field, place.real), sums)
+        if classes <= have:
+            return sums
+        # Spare rows keep the copying at a constant cost for each new class.
+        spare = max(classes - have, have // 2)
+        return each(
+            lambda field: place.xp.concat([field, place.zeros(spare, field.shape[1])]), sums
+        )
+
+    def _check_values(self, sums: Sums, features: Features) -> None:
+        """Refuses what the sums show of X: NaN, infinity and negative counts."""
+        xp = place_of(sums.count).xp
+        probe = sums.linear if isinstance(sums, Counts) else sums.square
+
+        def faulty(is_fine: Array) -> str:
+            return features.describe(np.flatnonzero(~to_host(xp.all(is_fine, axis=0))).tolist())
+
+        if isinstance(sums, Counts) and not xp.min(sums.present) >= 0:
+            raise ValueError(
+                f"X is negative in {faulty(sums.present >= 0)}, but this score takes counts. "
+                "For signed features, use fscore or f_classif."
+            )
+        if self.nan_policy == "propagate" or isfinite(float(xp.sum(probe))):
+            return
+        if not xp.all(is_fine := xp.isfinite(probe)):
+            what, remedy = (
+                "NaN, infinity",
+                "Pass nan_policy='omit' to leave NaN out, or replace them.",
+            )
+            if self.nan_policy == "omit":
+                what, remedy = "infinity", "Replace them, with NaN to have them left out."
+            raise ValueError(
+                f"X has {what} or values too large to square in {faulty(is_fine)}. {remedy}"
+            )
+
+    def _settle(self) -> None:
+        """Raises what updates that did not wait for the device would have refused."""
+        if self._ledger.flags is not None and self._sums is not None and self._features is not None:
+            with place_of(self._sums.count).computing():
+                ledger = self._ledger.settled()
+                self._check_values(self._sums, self._features)
+            self._ledger = ledger
+
+    def _snapshot(self) -> tuple[list[Any], Sums]:
+        """The classes that have rows, sorted, and their sums, which must not be written to."""
+        self._settle()
+        labels, slots = self._ledger.seen()
+        if self._sums is None or not labels:
+            raise ValueError(
+                "There are no rows to score: X was empty, or all rows were ignored or weighed 0."
+            )
+        if slots == list(range(self._sums.count.shape[0])):
+            return labels, self._sums
+        place = place_of(self._sums.count)
+        with place.computing():
+            picks = place.put(np.array(slots), place.index)
+            return labels, each(lambda field: take_rows(field, picks), self._sums)
+
+    def merge(self, other: Self) -> Self:
+        """The statistics of the rows of both, as a new object on this one's device.
+
+        Parameters
+        ----------
+        other : statistics of the same type
+            With the same features, ``nan_policy`` and ``ignore_index``.
+        """
+        if type(other) is not type(self):
+            raise TypeError(f"Cannot merge {type(other).__name__} into {type(self).__name__}.")
+        for name in ("nan_policy", "ignore_index"):
+            mine, theirs = getattr(self, name), getattr(other, name)
+            if repr(mine) != repr(theirs) and mine != theirs:
+                raise ValueError(f"Cannot merge {name}={mine!r} with {theirs!r}: use one setting.")
+        self._settle()
+        other._settle()
+        both = copy.deepcopy(self)
+        if other._features is None or not other._ledger.seen()[0]:
+            return both
+        labels, part = other._snapshot()
+        both._features = other._features
+        if self._features is not None:
+            both._features = self._features.joined(other._features)._replace(
+                wrapper=self._features.wrapper
+            )
+        both._ledger, slots = self._ledger.merged(other._ledger, labels)
+        place = place_of((self._sums or part).count)
+        with place.computing():
+            classes, omit = len(both._ledger.slots), self.nan_policy == "omit"
+            sums = both._room(classes, both._features, place)
+            sums = sums or Reduction(self._kind, classes, omit).zeros(place, part.shift.shape[1])
+            part = each(lambda field: place.put(field, place.real), part)
+            both._sums = merged_into(sums, part, place.put(np.array(slots), place.index))
+        both._entries += other._entries
+        return both
+
+    def all_reduce(self, group: Any = None) -> Self:
+        """The statistics of all ``torch.distributed`` ranks, as a new object, the same on each.
+
+        Every rank of the group must call it. Ranks may have seen different classes, or no rows. A
+        fault on one rank raises on all.
+
+        Parameters
+        ----------
+        group : ProcessGroup, optional
+            The ranks to combine; all of them by default.
+        """
+        from xfscore._stats import distributed
+
+        return distributed.all_reduce(self, group)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the statistics to an ``.npz`` file without pickle, whole or not at all.
+
+        Parameters
+        ----------
+        path : path-like
+            The file, named exactly so. One that exists is replaced.
+        """
+        from xfscore._stats import storage
+
+        storage.save(self, path)
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> Self:
+        """Read what `save` wrote. The statistics are in NumPy until a batch moves them.
+
+        Parameters
+        ----------
+        path : path-like
+            The file.
+        """
+        from xfscore._stats import storage
+
+        return storage.load(cls, path)
+
+    def _rows_in(self, sums: Sums) -> float:
+        """The weight of all rows, omitted entries included."""
+        count = self._ledger.weight if self.nan_policy == "omit" else sums.count
+        return float(to_host(count).sum())
+
+    def _evaluate(self, formula: Callable[[Any], Array], sums: Sums, taint: bool = True) -> Array:
+        """A formula whose result has the features on its last axis.
+
+        With ``taint``, a propagated NaN in any class reaches all of the feature's results.
+        """
+        place, (classes, d) = place_of(sums.count), sums.shift.shape
+        xp, width = place.xp, max((1 << 16) // classes, 128)
+        with place.computing():
+            if xp is not np or d < 2 * width:
+                values = formula(sums)
+            else:  # In blocks, so that the temporaries stay small and in cache.
+                blocks = run_all(lambda span: formula(columns(sums, span)), spans(d, width))
+                values = np.concatenate(blocks, axis=-1)
+            if taint and self.nan_policy == "propagate":
+                values = xp.where(xp.all(xp.isfinite(sums.linear), axis=0), values, xp.nan)
+        return values
+
+    def _present(self, values: Array, labels: list[Any] | None = None) -> Array:
+        """Values of shape (d,), or (K, d) with their labels, in the form that X came in."""
+        assert self._features is not None
+        shape, names, wrapper = self._features
+        if len(shape) > 1:
+            values = place_of(values).xp.reshape(values, (*values.shape[:-1], *shape))
+        if wrapper == "pandas":
+            import pandas
+
+            if values.ndim == 1:
+                return pandas.Series(values, index=names, copy=False)
+            return pandas.DataFrame(values, index=labels, columns=names, copy=False)
+        if wrapper == "torch" and not is_tensor(values):
+            return sys.modules["torch"].from_numpy(values)
+        return values

@@ -1,0 +1,71 @@
+"""What the statistics with class labels share."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from xfscore._arrays import Array, namespace
+from xfscore._stats.base import Stats
+from xfscore._sums import Sums
+
+
+def check_signed(per_class: bool, signed: bool) -> None:
+    if signed and not per_class:
+        raise ValueError("signed=True compares a class with the rest: pass per_class=True as well.")
+
+
+class LabelledStats(Stats):
+    """Statistics by class."""
+
+    @property
+    def classes(self) -> np.ndarray:
+        """The labels that have rows, sorted, as a NumPy array of shape (K,)."""
+        self._settle()
+        labels = self._ledger.seen()[0]
+        array = np.array(labels)
+        return array if array.tolist() == labels else np.array(labels, dtype=object)
+
+    @property
+    def count(self) -> Array:
+        """The rows, or their weight, of each class and feature; shape (K, ...)."""
+        return self._by_class(
+            lambda sums: sums.count + namespace(sums.count).zeros_like(sums.shift)
+        )
+
+    def _by_class(self, formula: Callable[[Any], Array]) -> Array:
+        labels, sums = self._snapshot()
+        return self._present(self._evaluate(formula, sums, taint=False), labels)
+
+    def _checked(self) -> tuple[list[Any], Any]:
+        """The snapshot, if its classes can be compared."""
+        labels, sums = self._snapshot()
+        self._check_classes(labels, self._rows_in(sums))
+        return labels, sums
+
+    def _check_classes(self, labels: list[Any], n: float, early: bool = False) -> None:
+        if labels[0] is None and not early:
+            raise ValueError("This score compares classes, but y is None. Pass the labels.")
+        if self.ignore_index is None and -100 in labels:
+            if sum(label < 0 for label in labels) == 1 and not early:
+                raise ValueError(
+                    "y's only negative class is -100, which PyTorch uses for padding. Pass "
+                    "ignore_index=-100 to leave those rows out, or relabel the class."
+                )
+        if len(labels) < 2 and not early:
+            raise ValueError(
+                f"y has one class, {labels[0]!r}, but this score compares classes. Pass rows of at "
+                "least two."
+            )
+        if 2 * len(labels) > n and any(isinstance(c, float) and c % 1 for c in labels):
+            raise ValueError(
+                f"y looks continuous: it has fractions, and {len(labels)} distinct values in "
+                f"{n:g} rows. For a continuous target, use f_regression."
+            )
+
+
+def freedom(sums: Sums, per_class: bool) -> tuple[Array, Array]:
+    """For each feature, or for all alike: its classes (two against the rest) and its rows."""
+    xp = namespace(sums.count)
+    classes = xp.sum(xp.astype(sums.count > 0, sums.count.dtype), axis=0)
+    return xp.where(classes > 2, 2.0, classes) if per_class else classes, xp.sum(sums.count, axis=0)

@@ -1,0 +1,177 @@
+"""What the engines produce: sums per class and feature, and how two sets of them combine.
+
+Every field is a (K, d) array, except that ``count`` is (K, 1) unless NaN is omitted. Values are
+summed as differences from a ``shift`` near their mean, so that no digits cancel later. Where the
+values are all equal, the shift is that value and the sums are exactly zero.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple, TypeAlias, TypeVar
+
+from xfscore._arrays import Array, Place, namespace, place_of, put_rows, take_rows
+
+
+class Moments(NamedTuple):
+    """With weights w and z = x - shift: the sums of w, w z and w z^2."""
+
+    count: Array  # type: ignore[assignment]
+    shift: Array
+    linear: Array
+    square: Array
+
+
+class Comoments(NamedTuple):
+    """The moments of x, those of the target y over the same rows, and the sum of w z_x z_y."""
+
+    count: Array  # type: ignore[assignment]
+    shift: Array
+    linear: Array
+    square: Array
+    y_shift: Array
+    y_linear: Array
+    y_square: Array
+    cross: Array
+
+
+class Counts(NamedTuple):
+    """The sums of w and w z, and of w where x > 0.
+
+    The shift is a whole number, which keeps sums of integers exact. A negative x leaves
+    ``present`` at -inf or NaN.
+    """
+
+    count: Array  # type: ignore[assignment]
+    shift: Array
+    linear: Array
+    present: Array
+
+
+Sums: TypeAlias = Moments | Comoments | Counts
+S = TypeVar("S", bound=Sums)
+
+
+class Reduction(NamedTuple):
+    """What to sum: the kind, for how many classes, and whether NaN entries are left out."""
+
+    kind: type[Sums]
+    classes: int
+    omit: bool
+
+    def zeros(self, place: Place, features: int) -> Sums:
+        count = place.zeros(self.classes, features if self.omit else 1)
+        others = (place.zeros(self.classes, features) for _ in self.kind._fields[1:])
+        return self.kind(count, *others)
+
+
+class Rows(NamedTuple):
+    """What goes with each row of X. A row whose code is not in 0..K-1 is skipped.
+
+    Codes lie in -1..K+2. The weights of the rows that count are positive; all weights and targets
+    are finite. Only ``Comoments`` have a target.
+    """
+
+    codes: Array
+    weights: Array | None = None
+    target: Array | None = None
+
+    def part(self, span: slice) -> "Rows":
+        return Rows(*(None if field is None else field[span] for field in self))
+
+
+def sorted_rows(codes: Array, classes: int) -> tuple[Array, Array]:
+    """The row numbers in class order, and the K + 1 positions there that bound the classes."""
+    place = place_of(codes)
+    xp = place.xp
+    # Narrow keys halve the passes of a radix sort, or better.
+    narrow = xp.int16 if classes < 2**15 - 2 else xp.int32
+    keys = xp.astype(codes, narrow)
+    order = xp.argsort(keys, stable=True)
+    edges = xp.arange(classes + 1, dtype=narrow, device=place.device)
+    return order, xp.searchsorted(take_rows(keys, order), edges)
+
+
+def each(function: Callable[..., Array], first: S, *others: S) -> S:
+    """The function applied field by field."""
+    return type(first)(*map(function, first, *others))  # type: ignore[return-value]
+
+
+def columns(sums: S, chosen: slice | Array) -> S:
+    """Some of the features; a slice gives views."""
+    return each(lambda field: field if field.shape[1] == 1 else field[:, chosen], sums)
+
+
+def divisor(count: Array) -> Array:
+    """The count with 1 for 0, to divide sums that are 0 there."""
+    return namespace(count).where(count > 0, count, 1.0)
+
+
+def heaviest(count: Array, field: Array) -> Array:
+    """The field's entries where the count is largest along axis 0, which is kept."""
+    xp = namespace(count)
+    top = xp.argmax(count, axis=0, keepdims=True)
+    if top.ndim == 2 and top.shape[1] == 1:
+        return take_rows(field, top[0, :])
+    return xp.take_along_axis(field, xp.broadcast_to(top, (1, *field.shape[1:])), axis=0)
+
+
+def _moved(count: Array, shift: Array, linear: Array, square: Array, new: Array) -> list[Array]:
+    step = new - shift
+    moved = linear - count * step
+    return [new, moved, square - step * (linear + moved)]
+
+
+def recentred(sums: S) -> S:
+    """The same sums around one shift for all of axis 0: the mean of its heaviest part."""
+    xp, count = namespace(sums.count), sums.count
+    weight = divisor(xp.max(count, axis=0, keepdims=True))
+    new = heaviest(count, sums.shift) + heaviest(count, sums.linear) / weight
+    if isinstance(sums, Counts):
+        new = xp.floor(new)
+        return sums._replace(shift=new, linear=sums.linear - count * (new - sums.shift))  # type: ignore[return-value]
+    fields = [count, *_moved(count, sums.shift, sums.linear, sums.square, new)]
+    if isinstance(sums, Comoments):
+        y_new = heaviest(count, sums.y_shift) + heaviest(count, sums.y_linear) / weight
+        fields += _moved(count, sums.y_shift, sums.y_linear, sums.y_square, y_new)
+        step, y_step = new - sums.shift, y_new - sums.y_shift
+        fields.append(sums.cross - step * sums.y_linear - y_step * fields[2])
+    return type(sums)(*fields)  # type: ignore[return-value]
+
+
+def pooled(sums: S) -> S:
+    """The sums of all parts along axis 0 together, which removes that axis."""
+    xp = namespace(sums.count)
+    if sums.count.shape[0] > 1:
+        sums = recentred(sums)
+    return each(lambda field: xp.sum(field, axis=0), sums)
+
+
+def merged(*parts: S) -> S:
+    """The sums of the rows of all parts, which hold the same classes."""
+    xp = namespace(parts[0].count)
+    return pooled(each(lambda *fields: xp.stack(fields), *parts))
+
+
+def merged_into(sums: S, part: S, slots: Array, empty: bool = False) -> S:
+    """``sums`` with a part added to the classes at ``slots``, in place where the library can.
+
+    ``empty`` says that those classes have no rows yet.
+    """
+    both = part if empty else merged(each(lambda field: take_rows(field, slots), sums), part)
+    return each(lambda field, values: put_rows(field, slots, values), sums, both)
+
+
+# Sums around zero serve while the sum of squares is at most this many times the part of it that
+# is left after centring, and for counts while their mean is below it.
+_TOLERATED = 1024.0
+
+
+def imprecise(sums: Sums) -> Array:
+    """Where sums that were taken around zero need a shift instead. NaN does not count."""
+    count = sums.count
+    if isinstance(sums, Counts):
+        return (sums.linear > _TOLERATED * count) & (sums.present > 0.99 * count)
+    limit = (1 - 1 / _TOLERATED) * count
+    lost = sums.linear * sums.linear > limit * sums.square
+    if isinstance(sums, Comoments):
+        return lost | (sums.y_linear * sums.y_linear > limit * sums.y_square)
+    return lost

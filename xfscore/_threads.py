@@ -1,0 +1,63 @@
+"""One thread pool for the host's work, safe under concurrent callers and after ``fork``."""
+
+import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from typing import Any, TypeVar
+
+import numpy as np
+
+Task = TypeVar("Task")
+Result = TypeVar("Result")
+
+
+def thread_count() -> int:
+    """The CPUs that this process may use, capped by ``OMP_NUM_THREADS``."""
+    cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    limit = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    return min(cpus, int(limit) or cpus) if limit.isdecimal() else cpus
+
+
+@cache
+def _pool() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="xfscore")
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_pool.cache_clear)
+
+
+def spans(length: int, step: int) -> list[slice]:
+    """Consecutive slices of ``step`` items that cover ``length``."""
+    return [slice(start, min(start + step, length)) for start in range(0, length, step)]
+
+
+def run_all(function: Callable[[Task], Result], tasks: Sequence[Task]) -> list[Result]:
+    """The function's results in the order of the tasks, which run on several threads."""
+    if len(tasks) < 2:
+        return [function(task) for task in tasks]
+    results: list[Any] = [None] * len(tasks)
+    waiting = list(enumerate(tasks))[::-1]
+
+    def work() -> None:
+        try:
+            with np.errstate(all="ignore"):
+                while True:
+                    try:
+                        position, task = waiting.pop()
+                    except IndexError:
+                        return
+                    results[position] = function(task)
+        finally:
+            waiting.clear()
+
+    # The caller works too, so a busy pool slows a call down but never blocks it.
+    helpers = [_pool().submit(work) for _ in range(min(thread_count(), len(tasks)) - 1)]
+    try:
+        work()
+    finally:
+        for helper in helpers:
+            if not helper.cancel():
+                helper.result()
+    return results
