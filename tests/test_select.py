@@ -1,0 +1,150 @@
+import math
+from fractions import Fraction
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+import scipy.stats
+import torch
+from array_api_compat import device
+
+from xfscore import select
+from xfscore._arrays import to_host
+
+INF, NAN = math.inf, math.nan
+
+
+def ranked(values, largest=True):
+    scored = [i for i, value in enumerate(values) if not math.isnan(value)]
+    return sorted(scored, key=lambda i: (-values[i] if largest else values[i], i))
+
+
+@pytest.mark.parametrize(
+    ("scores", "rule", "expected"),
+    [
+        ([1, 2, INF, INF], {"percentile": 50}, [2, 3]),
+        ([3.0] * 4, {"k": 2}, [0, 1]),
+        ([3.0] * 4, {"k": 0}, []),
+        ([3.0] * 4, {"k": -1}, [0, 1, 2]),
+        ([1, NAN, 3, 2], {"k": 10**30}, [2, 3, 0]),
+        ([1, NAN, 3, 2], {"k": -1}, [2, 3, 0]),
+        ([1, NAN, 3, 2], {"k": -9}, []),
+        ([NAN, -INF], {"threshold": -INF}, [1]),
+        ([NAN, NAN], {"k": 1}, []),
+        ([], {"percentile": 100}, []),
+        ([0.0, -0.0, 0.0], {"k": 2, "largest": False}, [0, 1]),
+        ([1, 2, 3], {"threshold": 1.5}, [2, 1]),
+        ([1, 2, 3], {"threshold": 2, "largest": False}, [0, 1]),
+        ([False, True], {"k": 1}, [1]),
+        ([[1.0, 5.0], [7.0, 2.0]], {"k": 2}, [2, 1]),
+    ],
+)
+def test_known_cases_stay_on_their_device(backend, scores, rule, expected):
+    scores = np.array(scores)
+    scores = backend.asarray(scores.astype(np.float32) if scores.dtype == float else scores)
+    chosen = select(scores, **rule)
+    assert type(chosen) is type(scores)
+    assert device(chosen) == device(scores)
+    assert to_host(chosen).dtype.kind == "i"
+    assert to_host(chosen).tolist() == expected
+
+
+@pytest.mark.parametrize("largest", [True, False])
+def test_rules_agree_with_sorted(backend, largest):
+    rng = np.random.default_rng(0)
+    for _ in range(40):
+        d = int(rng.integers(1, 40))
+        values = rng.choice([NAN, INF, -INF, *range(-3, 4)], d).astype(np.float32)
+        order, scores = ranked(values, largest), backend.asarray(values)
+        k, percentile, bar = (int(rng.integers(*r)) for r in [(-d, d + 3), (0, 101), (-3, 4)])
+        for rule, expected in [
+            ({"k": k}, order[: d + k if k < 0 else k]),
+            ({"percentile": percentile}, order[: math.ceil(Fraction(d * percentile, 100))]),
+            ({"threshold": bar}, [i for i in order if (values[i] - bar) * (2 * largest - 1) >= 0]),
+        ]:
+            assert to_host(select(scores, largest=largest, **rule)).tolist() == expected
+
+
+@pytest.mark.parametrize("correction", [None, "fdr", "fwe"])
+def test_significance_agrees_with_adjusted_pvalues(backend, correction):
+    rng = np.random.default_rng(1)
+    for _ in range(30):
+        statistic = rng.normal(size=30).astype(np.float32)
+        p = (rng.random(30) ** rng.uniform(0.5, 6)).astype(np.float32)
+        statistic[rng.random(30) < 0.1] = p[rng.random(30) < 0.1] = NAN
+        tests = np.flatnonzero(~np.isnan(statistic + p))
+        adjusted = {
+            None: p[tests],
+            "fdr": scipy.stats.false_discovery_control(p[tests]),
+            "fwe": p[tests] * len(tests),
+        }[correction]
+        pair = backend.asarray(statistic), backend.asarray(p)
+        chosen = to_host(select(pair, alpha=0.1, correction=correction))
+        assert chosen.tolist() == [i for i in ranked(statistic) if i in tests[adjusted <= 0.1]]
+
+
+def test_nan_is_not_a_test():
+    pair = [4, 3, 2, 1], [0.02, 0.03, 0.2, NAN]
+    assert select(pair, alpha=0.05, correction="fdr").tolist() == [0, 1]
+    assert select(([1.0], [NAN]), alpha=0.05, correction="fwe").tolist() == []
+
+
+@pytest.mark.parametrize(
+    ("d", "percentile", "count"), [(1000, 1.1, 11), (3, 100 / 3, 1), (5, 1e-12, 1)]
+)
+def test_percentile_is_not_thrown_by_rounding(d, percentile, count):
+    assert len(select(np.arange(d), percentile=percentile)) == count
+
+
+@pytest.mark.parametrize(
+    "scores",
+    [
+        (1, 9, 0, 5),
+        pd.Series([1, 9, None, 5], index=[3, 2, 1, 0], dtype="Float64"),
+        pl.Series([1, 9, None, 5]),
+        np.ma.masked_equal([1, 9, 99, 5], 99),
+        np.array([1, 255, 0, 128], dtype=np.uint8),
+        np.array([1, 9, 0, 5], dtype=">f8"),
+        np.asfortranarray([[1, 9], [0, 5]]),
+        torch.tensor([1.0, 9, 0, 5], dtype=torch.bfloat16, requires_grad=True),
+        scipy.stats.ttest_1samp([[0, 8, -1, 4], [2, 10, 1, 6]], 0),
+    ],
+    ids=lambda scores: type(scores).__name__,
+)
+def test_containers(scores):
+    assert select(scores, k=np.int64(2)).tolist() == [1, 3]
+
+
+def test_two_numbers_are_not_a_pair():
+    assert select((0.2, 0.7), k=2).tolist() == [1, 0]
+
+
+def test_threshold_may_be_a_tensor():
+    scores = torch.tensor([0.1, 0.7, 0.9])
+    assert select(scores, threshold=scores[1]).tolist() == [2, 1]
+
+
+@pytest.mark.parametrize(
+    ("scores", "rule", "error", "message"),
+    [
+        ([1], {}, ValueError, "exactly one .* got none"),
+        ([1], {"k": 1, "alpha": 0.1}, ValueError, "k=1 and alpha=0.1"),
+        ([1], {"k": 0.5}, TypeError, "use percentile"),
+        ([1], {"k": True}, TypeError, "k=True"),
+        ([1], {"threshold": "mean"}, TypeError, "threshold='mean'"),
+        ([1], {"threshold": NAN}, ValueError, "threshold=nan"),
+        ([1], {"percentile": 101}, ValueError, "0 to 100"),
+        ([1], {"alpha": 5}, ValueError, "0 to 1"),
+        ([1], {"alpha": 0.1}, ValueError, "needs a pair"),
+        ([1], {"k": 1, "correction": "fdr"}, ValueError, "with alpha"),
+        ([1], {"alpha": 0.1, "correction": "holm"}, ValueError, "'holm' is unknown"),
+        (([1, 2], [0.1]), {"k": 1}, ValueError, r"\(2,\).*\(1,\)"),
+        (([0.01], [24.0]), {"alpha": 0.1}, ValueError, "outside"),
+        (["a"], {"k": 1}, TypeError, "real numbers"),
+        ([1j], {"k": 1}, TypeError, "complex"),
+    ],
+)
+def test_refusals(scores, rule, error, message):
+    with pytest.raises(error, match=message):
+        select(scores, **rule)
