@@ -1,0 +1,240 @@
+from functools import partial
+
+import numpy as np
+import pytest
+import scipy.sparse
+import sklearn
+from sklearn.datasets import make_classification, make_regression
+from sklearn.dummy import DummyClassifier
+from sklearn.ensemble import RandomForestClassifier
+from sklearn.feature_selection import f_classif
+from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.metrics import balanced_accuracy_score, log_loss
+from sklearn.model_selection import (
+    GroupKFold,
+    LeaveOneGroupOut,
+    StratifiedKFold,
+    cross_val_score,
+    cross_validate,
+)
+from sklearn.neighbors import KNeighborsClassifier
+from sklearn.tree import DecisionTreeClassifier
+
+import xfscore
+from benchmarks import selection_accuracy
+from benchmarks.selection import svm
+from xfscore.selection import SelectByForest, SelectByValidation
+
+X, y = make_classification(150, 24, n_informative=4, weights=[0.65], random_state=0)
+SPLITS = list(StratifiedKFold(3).split(X, y))
+
+
+def small_forest(**options):
+    return SelectByForest(RandomForestClassifier(10), **options)
+
+
+each_search = pytest.mark.parametrize("search", [SelectByValidation, small_forest])
+
+
+def split_scores(fitted):
+    return np.array([v for name, v in fitted.cv_results_.items() if name.startswith("split")]).T
+
+
+@pytest.mark.parametrize("thresholds", [None, [3, 1e9, 0.5, 3]])
+def test_validation_agrees_with_a_plain_loop(thresholds):
+    search = SelectByValidation(None, xfscore.f_classif, thresholds, SPLITS).fit(X, y)
+    results = search.cv_results_
+
+    def kept(rows, threshold):
+        F = f_classif(X[rows], y[rows])[0]
+        return min(threshold, F.max()) <= F
+
+    expected = np.zeros((len(results["threshold"]), 3))
+    for i, threshold in enumerate(results["threshold"]):
+        assert results["n_features"][i] == kept(slice(None), threshold).sum()
+        for j, (train, test) in enumerate(SPLITS):
+            part = X[:, kept(train, threshold)]
+            predicted = svm().fit(part[train], y[train]).predict(part[test])
+            expected[i, j] = balanced_accuracy_score(y[test], predicted)
+    np.testing.assert_allclose(split_scores(search), expected)
+    np.testing.assert_allclose(results["mean_test_score"], expected.mean(axis=1))
+    np.testing.assert_allclose(results["std_test_score"], expected.std(axis=1))
+    assert search.threshold_ == results["threshold"][expected.mean(axis=1).argmax()]
+    part = X[:, kept(slice(None), search.threshold_)]
+    np.testing.assert_array_equal(search.transform(X), part)
+    np.testing.assert_array_equal(search.predict(X), svm().fit(part, y).predict(part))
+
+
+@pytest.mark.parametrize("peak", [1, 5, 17, 23, 24])
+def test_refinement_finds_the_exact_size(peak):
+    search = SelectByValidation(
+        DummyClassifier(),
+        lambda X, y: np.arange(24.0),
+        scoring=lambda model, X, y: -abs(X.shape[1] - peak),
+    ).fit(X, y)
+    assert search.get_support(indices=True).tolist() == list(range(24 - peak, 24))
+    assert {1, 2, 3, 6, 12, 24} <= set(search.cv_results_["n_features"])
+    assert len(search.cv_results_["n_features"]) < 14
+
+
+def test_infinite_tied_and_missing_scores():
+    scores = np.array([np.inf, 1, np.nan, np.inf, -np.inf, 1, np.nextafter(1, 2)])
+    search = SelectByValidation(score_func=lambda X, y: scores).fit(X[:, :7], y)
+    sizes = search.cv_results_["n_features"].tolist()
+    assert sizes == [(scores >= threshold).sum() for threshold in search.cv_results_["threshold"]]
+    assert {2, 3, 6} <= set(sizes) <= {2, 3, 5, 6}
+
+
+def test_entropy_thresholds_are_upper_bounds():
+    counts = np.column_stack([np.ones(150), y, np.arange(150) % 2])
+    search = SelectByValidation(score_func=xfscore.text.term_entropy, thresholds=[9, 0.1])
+    assert search.fit(counts, y).cv_results_["n_features"].tolist() == [1, 3]
+    assert (search.threshold_, search.get_support(indices=True).tolist()) == (0.1, [1])
+
+
+def test_regression():
+    X, y, coef = make_regression(200, 30, n_informative=2, coef=True, random_state=1)
+    search = SelectByValidation(Ridge(1e-6), xfscore.r_regression, random_state=0).fit(X, -y)
+    assert search.support_[coef > 0].all()
+    assert search.score(X, -y) > 0.99
+
+
+def test_nan_reaches_an_estimator_that_takes_it():
+    holes = np.where(np.random.default_rng(0).random(X.shape) < 0.05, np.nan, X)
+    tree = DecisionTreeClassifier(max_depth=2, random_state=0)
+    search = SelectByValidation(tree, partial(xfscore.fscore, nan_policy="omit"), cv=3).fit(
+        holes, y
+    )
+    part = holes[:, search.support_]
+    np.testing.assert_array_equal(search.predict(holes), tree.fit(part, y).predict(part))
+
+
+@pytest.mark.parametrize(("search", "size"), [(SelectByValidation, 1), (small_forest, 2)])
+def test_a_tie_goes_to_fewer_features(search, size):
+    assert search(estimator=DummyClassifier()).fit(X, y).n_features_ == size
+
+
+@each_search
+def test_workers_and_sparsity_change_nothing(search):
+    expected = search(cv=3, random_state=0).fit(X, y)
+    wide_indices = scipy.sparse.csr_array((X[X != 0], X.nonzero()))
+    for fitted in (
+        search(cv=3, random_state=0, n_jobs=2).fit(X, y),
+        search(cv=3, random_state=0).fit(wide_indices, np.array(["a", "b"])[y]),
+    ):
+        np.testing.assert_allclose(split_scores(fitted), split_scores(expected))
+        np.testing.assert_array_equal(fitted.support_, expected.support_)
+
+
+@each_search
+def test_own_estimator_and_scorer(search):
+    model = LogisticRegression()
+    fitted = search(estimator=model, scoring="neg_log_loss", cv=SPLITS).fit(X, y)
+    assert not hasattr(model, "coef_")
+    assert not hasattr(search(), "predict_proba")
+    every = cross_val_score(model, X, y, scoring="neg_log_loss", cv=SPLITS)
+    np.testing.assert_allclose(split_scores(fitted)[-1], every)
+    assert fitted.score(X, y) == pytest.approx(-log_loss(y, fitted.predict_proba(X)))
+
+
+@each_search
+@pytest.mark.parametrize("cv", [None, 3, GroupKFold(3), LeaveOneGroupOut()], ids=str)
+def test_no_group_is_split(search, cv):
+    # Each row has a twin in its group, so a split group would be predicted without error.
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(120, 4)).repeat(2, axis=0), rng.integers(2, size=120).repeat(2)
+    fitted = search(estimator=KNeighborsClassifier(1), cv=cv, random_state=0)
+    fitted.fit(X, y, groups=np.arange(240) // 40)
+    assert fitted.best_score_ < 0.65
+
+
+def test_groups_are_routed_through_nested_validation():
+    with sklearn.config_context(enable_metadata_routing=True):
+        search = SelectByValidation(cv=LeaveOneGroupOut()).set_fit_request(groups=True)
+        options = {"cv": GroupKFold(2), "params": {"groups": np.arange(150) % 6}}
+        result = cross_validate(search, X, y, return_estimator=True, **options)
+    assert [split_scores(fitted).shape[1] for fitted in result["estimator"]] == [3, 3]
+
+
+@each_search
+def test_noise_scores_near_chance(search):
+    at_fifty, best = [], []
+    for seed in range(8):
+        noise = np.random.default_rng(seed).normal(size=(100, 3000))
+        fitted = search(random_state=seed).fit(noise, np.arange(100) % 2)
+        results = fitted.cv_results_
+        at_fifty.append(np.interp(50, results["n_features"], results["mean_test_score"]))
+        best.append(fitted.best_score_)
+    # Ranked on all rows, the best fifty features would validate at about 0.95.
+    assert np.mean(at_fifty) == pytest.approx(0.5, abs=0.06)
+    assert np.mean(best) < 0.66
+
+
+@each_search
+@pytest.mark.parametrize("progress", [True, False, None])
+def test_progress(search, progress, capsys):
+    search(cv=2, progress=progress).fit(X[:, :2], y)
+    assert ("100%" in capsys.readouterr().err) == bool(progress)
+
+
+def test_forest_finds_xor():
+    X = np.random.default_rng(0).normal(size=(600, 20))
+    y = (X[:, 3] > 0) ^ (X[:, 11] > 0)
+    assert set(np.argsort(f_classif(X, y)[0])[-2:]) != {3, 11}
+    search = SelectByForest(cv=2, random_state=0).fit(X, y)
+    assert search.get_support(indices=True).tolist() == [3, 11]
+    assert search.best_score_ > 0.9
+
+
+def test_forest_prefilters_and_breaks_ties_by_fscore():
+    stumps = RandomForestClassifier(2, min_samples_split=999)
+    search = SelectByForest(stumps, DummyClassifier(), prefilter=11).fit(X, y)
+    by_fscore = np.argsort(-xfscore.fscore(X, y))
+    assert search.cv_results_["n_features"].tolist() == [2, 3, 6, 11]
+    assert set(np.flatnonzero(search.scores_ == 0)) == set(by_fscore[:11])
+    assert np.isnan(search.scores_[by_fscore[11:]]).all()
+    assert set(search.get_support(indices=True)) == set(by_fscore[:2])
+
+
+def test_forest_never_trains_on_the_rows_that_validate():
+    seen = []
+
+    class Spy(RandomForestClassifier):
+        def fit(self, X, y):
+            seen.append(set(X[:, 0]))
+            return super().fit(X, y)
+
+    SelectByForest(Spy(2), cv=SPLITS).fit(np.arange(150.0)[:, None], y)
+    assert len(seen) == 4
+    assert all(rows < set(train) for rows, (train, _) in zip(seen[1:], SPLITS, strict=True))
+
+
+@pytest.mark.parametrize(
+    ("search", "error", "message"),
+    [
+        (SelectByValidation(thresholds=[]), ValueError, r"thresholds=\[\]"),
+        (SelectByValidation(thresholds=[np.nan]), ValueError, "without NaN"),
+        (SelectByValidation(thresholds=0.1), ValueError, "list of numbers"),
+        (SelectByValidation(cv=[]), ValueError, "no splits"),
+        (SelectByValidation(scoring=["accuracy"]), TypeError, "single one"),
+        (SelectByValidation(scoring=lambda *_: np.nan), ValueError, "NaN for every candidate"),
+        (SelectByValidation(None, lambda X, y: X[0] * np.nan), ValueError, "NaN for every feature"),
+        (SelectByForest(prefilter=0), ValueError, "prefilter=0"),
+        (SelectByForest(estimator=Ridge()), TypeError, "not a classifier"),
+    ],
+)
+def test_refusals(search, error, message):
+    with pytest.raises(error, match=message):
+        search.fit(X, y)
+
+
+@pytest.mark.parametrize(("name", "most_error"), [("validation", 0.17), ("forest", 0.16)])
+def test_madelon(shared_data, name, most_error):
+    kept, accuracy = selection_accuracy.madelon(selection_accuracy.models()[name], shared_data)
+    assert kept <= 32
+    assert 1 - accuracy <= most_error
+
+
+def test_dermatology(shared_data):
+    search = selection_accuracy.models()["validation"]
+    assert selection_accuracy.dermatology(search, shared_data, repeats=1)[1] > 0.95
