@@ -88,3 +88,14 @@ def peak_bytes(call: Callable[[], object], device: str = "cpu") -> float:
     before = _status("VmRSS")
     call()
     return max(_status("VmHWM") - before, 0)
+
+
+def hardware(device: str = "cpu") -> str:
+    if device == "cuda":
+        import torch
+
+        return torch.cuda.get_device_name()
+    import torch
+
+    name = torch.cpu.get_capabilities().get("cpu_name") or platform.processor()
+    return f"{name}, {torch.get_num_threads()} threads"

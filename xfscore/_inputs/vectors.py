@@ -11,6 +11,8 @@ from xfscore._inputs import dense, sparse, tables
 
 def shaped(values: Any) -> Any:
     """The values as an array, a pandas object or a Narwhals one, all of which have a shape."""
+    if hasattr(values, "__dask_graph__") and not tables.is_pandas(values):
+        values = values.compute()
     if isinstance(values, np.ndarray):
         return np.asarray(values) if isinstance(values, np.matrix) else values
     if sparse.is_sparse(values):

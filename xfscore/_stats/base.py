@@ -118,7 +118,9 @@ class Stats:
     ) -> Self:
         """``update`` for the functions that score in one call. Most of them compare classes."""
         if _is_dask(X):
-            return self.update(X, y, sample_weight=sample_weight)
+            from xfscore._stats import chunked
+
+            return chunked.update(self, X, y, sample_weight, screen=compares)
         batch = self._read(X, y, sample_weight)
         rows = self._absorb(batch, screen=compares)
         if differentiable and rows is not None and is_tensor(X) and X.requires_grad:

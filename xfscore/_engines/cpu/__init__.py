@@ -62,7 +62,12 @@ def _add_block(
     listed = classes + min(n, dense.SORTED_ROWS) + dense.AHEAD if by_class else 0
     kernel = dense.kernel(name, block.dtype, *_variant(rows, reduction), by_class)
     kernel(
-        block, *_row_arguments(rows), tuple(sums), panel, scratch, np.empty(16 + listed, np.int64)
+        block,
+        *_row_arguments(rows),
+        tuple(sums),
+        panel,
+        scratch,
+        np.empty(dense.ADDRESSES + listed, np.int64),
     )
 
 

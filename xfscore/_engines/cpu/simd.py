@@ -64,6 +64,7 @@ _operator(operator.mul, _VECTOR, _VECTOR, ir.IRBuilder.fmul)
 _operator(operator.truediv, _VECTOR, _VECTOR, ir.IRBuilder.fdiv)
 _operator(operator.gt, _VECTOR, _MASK, lambda builder, a, b: builder.fcmp_ordered(">", a, b))
 _operator(operator.eq, _VECTOR, _MASK, lambda builder, a, b: builder.fcmp_ordered("==", a, b))
+_operator(operator.ne, _VECTOR, _MASK, lambda builder, a, b: builder.fcmp_unordered("!=", a, b))
 _operator(operator.or_, _MASK, _MASK, ir.IRBuilder.or_)
 
 
@@ -174,7 +175,7 @@ def prefetch(_: Any, address: Any) -> Any:
 
     def emit(builder: Any, address: Any) -> None:
         pointer = builder.inttoptr(address, _I8.as_pointer())
-        _call(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, _I32(0), _I32(2), _I32(1))
+        _call(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, _I32(0), _I32(3), _I32(1))
 
     return _emitting(types.void(types.int64), emit)
 

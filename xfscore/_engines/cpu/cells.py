@@ -1,0 +1,147 @@
+"""The arithmetic of the dense kernels, on ``LANES`` columns of one class at a time.
+
+A cell holds one vector for each field of the sums, in their order. A row costs a subtraction and
+two additions. When the sums show that the shift is far from the mean, the shift moves there and
+the rows, still in cache, are added again.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from xfscore._arrays import Array
+from xfscore._engines.cpu import simd
+from xfscore._engines.cpu.compiler import inlined
+from xfscore._engines.cpu.simd import LANES, VECTOR_BYTES, load, multiply_add, splat, store, where
+
+COUNT, SHIFT, LINEAR, SQUARE, Y_SHIFT, Y_LINEAR, Y_SQUARE, CROSS = range(
+    0, 8 * VECTOR_BYTES, VECTOR_BYTES
+)
+# Each move gains about 16 digits, so this many span the whole range of float64.
+MOVES = 40
+
+
+@inlined
+def _far(count: Any, linear: Any, square: Any) -> Any:
+    """Lanes in which centring would cancel more than 15/16 of the sum of squares."""
+    return linear * linear > splat(0.9375) * count * square
+
+
+@inlined
+def _move(cell: int, at: int, wanted: Any, counting: bool) -> Any:
+    """Restates the cell's sums, whose shift is at offset ``at``, around another shift."""
+    step, linear = wanted - load(cell + at), load(cell + at + VECTOR_BYTES)
+    moved = linear - load(cell + COUNT) * step
+    store(cell + at, wanted)
+    store(cell + at + VECTOR_BYTES, moved)
+    if not counting:
+        square = cell + at + 2 * VECTOR_BYTES
+        store(square, load(square) - step * (linear + moved))
+    return step
+
+
+@inlined
+def add(
+    cell: int, source: int, stride: int, lanes: int, order: Array, first: int, size: int,
+    weights: Array, target: Array, dtype: str, variant: Any, listed: bool, ahead: int,
+) -> None:  # fmt: skip
+    """Adds rows ``first`` to ``first + size``, or those that ``order`` lists there, to a cell.
+
+    For counts, ``square`` stands for the field in its place, ``present``.
+    """
+    paired, counting, weighted, omit = variant
+    zero, moves = splat(0.0), 0
+    while True:
+        shift, y_shift = load(cell + SHIFT), load(cell + Y_SHIFT) if paired else zero
+        count = linear = square = y_linear = y_square = cross = splat(-0.0)
+        for position in range(first, first + size):
+            row = order[np.uint64(position)] if listed else position
+            if listed:
+                simd.prefetch(source + order[np.uint64(position + ahead)] * stride)
+            x = simd.fetch(source + row * stride, lanes, dtype)
+            w = splat(weights[np.uint64(row)] if weighted else 1.0)
+            z = where(x == x, x - shift, zero) if omit else x - shift
+            count = count + (where(x == x, w, zero) if omit else w)
+            linear = linear + w * z
+            if counting:
+                square = square + where(x > zero, w, where(zero > x, splat(-np.inf), zero))
+            else:
+                square = multiply_add(w * z, z, square)
+            if paired:
+                t = splat(target[np.uint64(row)]) - y_shift
+                t = where(x == x, t, zero) if omit else t
+                y_linear, y_square = y_linear + w * t, multiply_add(w * t, t, y_square)
+                cross = multiply_add(w * z, t, cross)
+        count = load(cell + COUNT) + (count if weighted or omit else splat(size))
+        linear, square = load(cell + LINEAR) + linear, load(cell + SQUARE) + square
+        if counting:
+            reach = multiply_add(simd.absolute(shift), splat(0.25), splat(1024.0))
+            far = y_far = simd.absolute(linear) > count * reach
+        else:
+            far = y_far = _far(count, linear, square)
+        if paired:
+            y_linear, y_square = load(cell + Y_LINEAR) + y_linear, load(cell + Y_SQUARE) + y_square
+            y_far = _far(count, y_linear, y_square)
+        if not simd.any_lane(far | y_far) or moves == MOVES:
+            break
+        moves += 1
+        mean = simd.floor(shift + linear / count) if counting else shift + linear / count
+        step = _move(cell, SHIFT, where(far, mean, shift), counting)
+        if paired:
+            cross = load(cell + CROSS) - step * load(cell + Y_LINEAR)
+            step = _move(cell, Y_SHIFT, where(y_far, y_shift + y_linear / count, y_shift), False)
+            store(cell + CROSS, cross - step * load(cell + LINEAR))
+    store(cell + COUNT, count)
+    store(cell + LINEAR, linear)
+    store(cell + SQUARE, square)
+    if paired:
+        store(cell + Y_LINEAR, y_linear)
+        store(cell + Y_SQUARE, y_square)
+        store(cell + CROSS, load(cell + CROSS) + cross)
+
+
+@inlined
+def addresses(sums: Any, table: Array) -> Array:
+    """The address and the row stride of each field, written to the start of ``table``."""
+    fields = table[: 2 * len(sums)].reshape(len(sums), 2)
+    for field in range(len(sums)):
+        fields[field, 0], fields[field, 1] = sums[field].ctypes.data, sums[field].strides[0]
+    return fields
+
+
+@inlined
+def stage(
+    fields: Array, code: int, left: int, width: int, cells: int, omit: bool, soon: int
+) -> None:
+    """Copies some columns of a class's sums into cells, and prefetches those of class ``soon``."""
+    count = simd.peek(fields[0, 0] + code * fields[0, 1])
+    for field in range(len(fields)):
+        row, step = fields[field, 0] + code * fields[field, 1] + 8 * left, fields[field, 1]
+        for column in range(0, width, LANES):
+            # An empty class is not read: a read before the first write faults a page in twice.
+            if not omit and (count == 0 or field == 0):
+                value = splat(count)
+            else:
+                value = simd.fetch(row + 8 * column, width - column, "float64")
+                simd.prefetch(row + 8 * column + (soon - code) * step)
+                simd.prefetch(row + 8 * column + (soon - code) * step + 64)
+            store(cells + 8 * column * len(fields) + field * VECTOR_BYTES, value)
+
+
+@inlined
+def unstage(
+    fields: Array, code: int, left: int, width: int, cells: int, omit: bool, last: bool
+) -> None:
+    filled = simd.peek(fields[0, 0] + code * fields[0, 1]) > 0
+    # A count that all columns share must keep its old value until the last of them is done.
+    if last and not omit:
+        simd.store_first(fields[0, 0] + code * fields[0, 1], 1, load(cells))
+    for field in range(0 if omit else 1, len(fields)):
+        row = fields[field, 0] + code * fields[field, 1] + 8 * left
+        for column in range(0, width, LANES):
+            value = load(cells + 8 * column * len(fields) + field * VECTOR_BYTES)
+            # Shifts seldom move, and memory that is not written need not be written back.
+            known = field == 1 and (filled or omit)
+            old = simd.fetch(row + 8 * column, width - column, "float64") if known else splat(0.0)
+            if field != 1 or simd.any_lane(value != old):
+                simd.store_first(row + 8 * column, width - column, value)
