@@ -96,7 +96,8 @@ BACKENDS = [
     Backend("cupy", "cuda", "portable"),
     Backend("cupy", "cuda", "triton"),
 ]
-if importlib.util.find_spec("triton") and False:
+# Triton's interpreter, which conftest.py switches on. It takes about 10 ms for each class.
+if importlib.util.find_spec("triton"):
     BACKENDS.append(Backend("torch", "cpu", "triton"))
 
 

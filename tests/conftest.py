@@ -1,3 +1,4 @@
+import os
 from pathlib import Path
 
 import pytest
@@ -16,9 +17,18 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def _asks_for_gpu(config):
+    return config.getoption("markexpr").split()[:1] == ["gpu"]
+
+
+def pytest_configure(config):
+    # Triton reads this when it is imported, so a process either interprets or compiles.
+    os.environ["TRITON_INTERPRET"] = "0" if _asks_for_gpu(config) else "1"
+
+
 def pytest_runtest_setup(item):
     # With "-m gpu" a missing device is a failure, which the tests then meet by themselves.
-    if item.get_closest_marker("gpu") and item.config.getoption("markexpr") != "gpu":
+    if item.get_closest_marker("gpu") and not _asks_for_gpu(item.config):
         pytest.skip("needs a CUDA device: make test-gpu")
 
 
