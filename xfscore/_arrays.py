@@ -127,6 +127,13 @@ def _place(xp: Any, device: Any) -> Place:
     return Place(xp, device, real, info.default_dtypes(device=device)["indexing"])
 
 
+def writable(array: Array) -> Array:
+    """The array, or a copy of a tensor from inference mode, which cannot be updated outside it."""
+    if is_tensor(array) and array.is_inference():
+        return array if sys.modules["torch"].is_inference_mode_enabled() else array.clone()
+    return array
+
+
 def has_scatter(array: Array) -> bool:
     """Whether the array's library can assign through an array of indices."""
     return isinstance(array, np.ndarray) or is_tensor(array) or compat.is_cupy_array(array)

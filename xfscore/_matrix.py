@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+import numpy as np
+
 from xfscore._arrays import Array, Place, place_of
 
 # Entries in a block that has to be copied on the host: a few MB, which stay in cache.
@@ -13,7 +15,8 @@ class Dense(NamedTuple):
     """An n x d matrix.
 
     ``view`` is all of it as one strided array, where that needs no copy. Otherwise
-    ``read(rows, columns, height)`` yields 2-D blocks of at most ``height`` consecutive rows.
+    ``read(rows, columns, height)`` yields blocks of at most ``height`` consecutive rows: 2-D
+    arrays, or lists of contiguous NumPy columns of one dtype.
     """
 
     shape: tuple[int, int]
@@ -34,12 +37,21 @@ class Dense(NamedTuple):
             return
         top = rows.start
         for block in self.read(rows, columns, height):
-            yield slice(top, top + block.shape[0]), block
-            top += block.shape[0]
+            bottom = top + (len(block[0]) if isinstance(block, list) else block.shape[0])
+            yield slice(top, bottom), block
+            top = bottom
 
     def all_blocks(self) -> Iterator[tuple[slice, Array]]:
+        """All of the matrix as 2-D arrays, with their rows."""
         n, d = self.shape
-        return self.blocks(slice(0, n), slice(0, d), max(BLOCK_ENTRIES // d, n // 64, 1))
+        height = max(BLOCK_ENTRIES // d, n // 64, 1)
+        for rows, block in self.blocks(slice(0, n), slice(0, d), height):
+            yield rows, joined(block)
+
+
+def joined(block: Array | list[Array]) -> Array:
+    """A block as a 2-D array."""
+    return np.array(block).T if isinstance(block, list) else block
 
 
 def as_column(values: Array) -> Dense:

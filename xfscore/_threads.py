@@ -28,9 +28,9 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_pool.cache_clear)
 
 
-def spans(length: int, step: int) -> list[slice]:
-    """Consecutive slices of ``step`` items that cover ``length``."""
-    return [slice(start, min(start + step, length)) for start in range(0, length, step)]
+def spans(stop: int, step: int, start: int = 0) -> list[slice]:
+    """Consecutive slices of ``step`` items up to ``stop``."""
+    return [slice(first, min(first + step, stop)) for first in range(start, stop, step)]
 
 
 def run_all(function: Callable[[Task], Result], tasks: Sequence[Task]) -> list[Result]:

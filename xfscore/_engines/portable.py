@@ -159,13 +159,14 @@ def sum_entries(X: Compressed, rows: Rows, reduction: Reduction) -> Sums:
     X = canonical(X)
     place, xp, d = X.place, X.place.xp, X.shape[1]
     sums = reduction.zeros(place, d)
+    first_cells, skips = rows.codes * d, bool(xp.min(rows.codes) < 0)
     flat = each(lambda field: xp.reshape(field, (-1,)), sums)
     for span in spans(X.data.shape[0], _budget(place, 8 * X.data.shape[0])):
         line, across = lines_of(X, span), xp.astype(X.indices[span], place.index)
         row, column = (line, across) if X.by_row else (across, line)
-        code = rows.codes[row]
-        cell = xp.where(code < 0, 0, code * d + column)
-        x = xp.where(code < 0, 0.0, xp.astype(X.data[span], place.real))
+        cell, x = first_cells[row] + column, xp.astype(X.data[span], place.real, copy=False)
+        if skips:
+            cell, x = xp.where(cell < 0, 0, cell), xp.where(cell < 0, 0.0, x)
         w = 1.0 if rows.weights is None else rows.weights[row]
         t = None if rows.target is None else rows.target[row]
         if reduction.omit:

@@ -107,20 +107,31 @@ def _look_up(X: Compressed, rows: Array, columns: Array) -> Array:
 def lines_of(X: Compressed, span: slice) -> Array:
     """The row (CSR) or column (CSC) of each stored entry in a span."""
     xp = X.place.xp
+    if xp is np:
+        return np.arange(len(X.indptr) - 1).repeat(np.diff(X.indptr.clip(span.start, span.stop)))
     position = xp.arange(span.start, span.stop, dtype=X.indptr.dtype, device=X.place.device)
     return xp.searchsorted(X.indptr, position, side="right") - 1
+
+
+def outside(X: Compressed) -> ValueError:
+    return ValueError(f"X stores an index outside its shape {X.shape}: rebuild the matrix.")
 
 
 def canonical(X: Compressed) -> Compressed:
     """X with ascending, distinct indices in each line. Copied only if it has to change."""
     place, xp, stored = X.place, X.place.xp, X.data.shape[0]
-    starts, descents = X.indptr[(X.indptr > 0) & (X.indptr < stored)], 0
-    for span in spans(stored - 1, max(1 << 22, stored // 32)):
-        descents += xp.count_nonzero(X.indices[span] >= X.indices[span.start + 1 : span.stop + 1])
-    starts = xp.unique_values(starts)
+    lines, width = X.shape if X.by_row else X.shape[::-1]
+    if stored == 0:
+        return X
+    if xp.min(X.indices) < 0 or xp.max(X.indices) >= width:
+        raise outside(X)
+    descents = sum(
+        xp.count_nonzero(X.indices[span] >= X.indices[span.start + 1 : span.stop + 1])
+        for span in spans(stored - 1, max(1 << 22, stored // 32))
+    )
+    starts = X.indptr[1:][(X.indptr[1:] > X.indptr[:-1]) & (X.indptr[1:] < stored)]
     if descents == xp.count_nonzero(X.indices[starts - 1] >= X.indices[starts]):
         return X
-    lines, width = X.shape if X.by_row else X.shape[::-1]
     keys, inverse = xp.unique_inverse(lines_of(X, slice(0, stored)) * width + X.indices)
     data = xp.zeros(keys.shape[0], dtype=X.data.dtype, device=place.device)
     add_at(data, inverse, X.data)

@@ -1,5 +1,6 @@
 """Dense arrays of any layout as a matrix: a view where one exists, else blocks read on demand."""
 
+import sys
 from collections.abc import Iterator
 from math import prod
 from typing import Any
@@ -9,6 +10,9 @@ import numpy as np
 
 from xfscore._arrays import BFLOAT16, Array, is_tensor, namespace, place_of
 from xfscore._matrix import BLOCK_ENTRIES, Dense
+
+
+_NOT_REAL = str, bytes, np.datetime64, np.timedelta64, np.complexfloating
 
 
 def refusal(what: str) -> TypeError:
@@ -45,9 +49,13 @@ def native(block: np.ndarray) -> np.ndarray:
     """A block of a NumPy array that the engines cannot read as it is."""
     mask, block = np.ma.getmask(block), np.ma.getdata(block, subok=False)
     if block.dtype.kind == "O":
+        block, mask = np.where(mask, None, block) if mask.any() else block, np.False_
         kinds = set(map(type, block.flat))
+        if (pandas := sys.modules.get("pandas")) and type(pandas.NA) in kinds:
+            block = np.where(pandas.isna(block), None, block)
         try:
-            if any(issubclass(kind, str | bytes | np.datetime64) for kind in kinds):
+            # NumPy would read numbers into these.
+            if any(issubclass(kind, _NOT_REAL) for kind in kinds):
                 raise TypeError
             block = block.astype(np.float64)
         except (TypeError, ValueError):

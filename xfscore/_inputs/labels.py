@@ -190,12 +190,28 @@ def plain(values: Any) -> list[Any]:
     """Labels as Python objects."""
     if isinstance(values, np.ndarray) and values.dtype.kind != "O":
         return values.tolist() if values.dtype.kind not in "Mm" else list(values)
-    return [v.item() if isinstance(v, np.number | np.bool_ | np.character) else v for v in values]
+    return [
+        value.item() if isinstance(value, np.generic) and value.dtype.kind not in "Mm" else value
+        for value in values
+    ]
+
+
+def as_in(y: Any, label: Any) -> Any:
+    """A label as y's dtype holds it, so that it matches where ``y == label`` does."""
+    if not isinstance(label, float):
+        return label
+    name = str(y.dtype).lower()
+    if name.endswith("bfloat16"):
+        return float(namespace(y).asarray(label, dtype=y.dtype))
+    for dtype, names in (np.float16, ("float16", "halffloat")), (np.float32, ("float32", "float[")):
+        if any(part in name for part in names):
+            return float(dtype(label))
+    return label
 
 
 def factors(y: Any, place: Place, ignored: Any, kept: Array | None) -> Factors:
     """The classes of the rows that count: those in ``kept`` whose label is not ``ignored``."""
-    values, pointers, wraps = _factorize(y, place)
+    (values, pointers, wraps), ignored = _factorize(y, place), as_in(y, ignored)
     size, skips = len(values), wraps
     if kept is not None:
         here = place_of(pointers)

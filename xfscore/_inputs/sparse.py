@@ -1,4 +1,4 @@
-"""SciPy, torch and CuPy sparse input as CSR or CSC. Those two are used as they are."""
+"""Sparse input as CSR or CSC. Those two are used as they are."""
 
 import sys
 from math import prod
@@ -14,6 +14,8 @@ from xfscore._matrix import Compressed
 def is_sparse(X: Any) -> bool:
     if is_tensor(X):
         return "sparse" in str(X.layout)
+    if isinstance(X, getattr(sys.modules.get("sparse"), "SparseArray", ())):
+        return True
     modules = (sys.modules.get(name) for name in ("scipy.sparse", "cupyx.scipy.sparse"))
     return any(module is not None and module.issparse(X) for module in modules)
 
@@ -54,6 +56,13 @@ def read(X: Any, lead: int, on_host: bool = False) -> Compressed:
     else:
         if X.dtype.kind not in "biuf":
             raise refusal(f"its dtype is {X.dtype}")
+        if hasattr(X, "fill_value"):  # From the package "sparse", as Dask's chunks often are.
+            if X.fill_value != 0:
+                raise ValueError(
+                    f"X has fill_value={X.fill_value}, but absent entries count as 0. "
+                    "Pass X.todense()."
+                )
+            X = X.asformat("coo").reshape(shape).tocsr()
         X = X if tuple(X.shape) == shape else X.tocoo().reshape(shape)
         X = X if X.format in ("csr", "csc") else X.tocsr()
         by_row, indptr, indices, data = X.format == "csr", X.indptr, X.indices, X.data

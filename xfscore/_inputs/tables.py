@@ -8,9 +8,11 @@ import numpy as np
 
 from xfscore._arrays import HOST
 from xfscore._inputs import dense, sparse
-from xfscore._matrix import BLOCK_ENTRIES, Compressed, Dense
+from xfscore._matrix import BLOCK_ENTRIES, Compressed, Dense, joined
 from xfscore._threads import spans
 
+# Rows below which a Python call for each column costs more than copying it.
+_SHORT = 16_384
 _NUMBERS = {
     "boolean",
     "decimal",
@@ -57,6 +59,7 @@ def check_order(X: Any, **vectors: Any) -> None:
             continue
         if (
             len(X) == len(vector)
+            and X.index.nlevels == vector.index.nlevels
             and X.index.isin(vector.index).all()
             and vector.index.isin(X.index).all()
         ):
@@ -73,19 +76,34 @@ def _refuse(columns: list[tuple[Any, Any]]) -> None:
         raise dense.refusal(f"it has the column{'s' * (len(columns) > 1)} {shown}{more}")
 
 
-def _in_blocks(
-    frame: Any, cut: Callable[[slice, slice], Any], convert: Callable[[Any], np.ndarray]
-) -> Dense:
-    n, d = frame.shape
-    if n * d <= BLOCK_ENTRIES:
-        return dense.read(convert(frame) if d else np.empty((n, 0)), 1)
+def _by_column(shape: tuple[int, int], read: Callable[[int, slice], np.ndarray]) -> Dense:
+    """A table whose columns are read one by one: without a copy, where they are plain."""
+    n, d = shape
+
+    def blocks(rows: slice, columns: slice, height: int) -> Iterator[list[np.ndarray]]:
+        for span in spans(rows.stop, height, rows.start):
+            arrays = [read(column, span) for column in range(d)[columns]]
+            arrays = [dense.native(a) if a.dtype.char in "Og" else a for a in arrays]
+            common = np.result_type(*{array.dtype for array in arrays})
+            yield [np.ascontiguousarray(array, common) for array in arrays]
+
+    if n * d > BLOCK_ENTRIES // 4:
+        return Dense(shape, HOST, None, blocks, by_column=True)
+    whole = joined(next(blocks(slice(0, n), slice(d), n))) if n * d else np.empty(shape)
+    return dense.read(whole, 1)
+
+
+def _in_blocks(frame: Any, dtype: Any) -> Dense:
+    """A pandas frame of short columns, many of which pandas copies at a time."""
+    if frame.size <= BLOCK_ENTRIES:
+        return dense.read(frame.to_numpy(dtype), 1)
 
     def blocks(rows: slice, columns: slice, height: int) -> Iterator[np.ndarray]:
-        for span in spans(rows.stop - rows.start, height):
-            block = convert(cut(slice(rows.start + span.start, rows.start + span.stop), columns))
-            yield dense.native(block)
+        for span in spans(rows.stop, height, rows.start):
+            cut = slice(None) if span.stop - span.start == len(frame) else span
+            yield dense.native(frame.iloc[cut, columns].to_numpy(dtype))
 
-    return Dense((n, d), HOST, None, blocks, by_column=True)
+    return Dense(frame.shape, HOST, None, blocks, by_column=True)
 
 
 def _read_pandas(frame: Any) -> Dense | Compressed:
@@ -99,48 +117,61 @@ def _read_pandas(frame: Any) -> Dense | Compressed:
         values = (
             column.cat.categories if isinstance(column.dtype, pandas.CategoricalDtype) else column
         )
-        return is_real(values.dtype) or (
-            values.dtype == object and pandas.api.types.infer_dtype(values) in _NUMBERS
-        )
+        inferred = values.dtype == object and pandas.api.types.infer_dtype(values) in _NUMBERS
+        return is_real(values.dtype) or inferred or not column.count()
 
     if not all(map(is_real, dtypes)):
         _refuse([(name, c.dtype) for name, c in frame.items() if not holds_numbers(c)])
     if dtypes and all(isinstance(t, pandas.SparseDtype) and t.fill_value == 0 for t in dtypes):
         return sparse.read(frame.sparse.to_coo(), 1)
-    if not dtypes or not all(isinstance(t, np.dtype) and t.kind != "O" for t in dtypes):
-        return _in_blocks(frame, lambda *at: frame.iloc[at], _pandas_floats)
-    if len(dtypes) == 1 and frame.size > BLOCK_ENTRIES:
+    plain = {t for t in dtypes if isinstance(t, np.dtype) and t.kind != "O"}
+    if plain == dtypes and len(dtypes) == 1 and frame.size > BLOCK_ENTRIES:
         # A frame that is one array hands out views of it; any other would be copied whole.
         head = frame.iloc[:1]
         if np.shares_memory(head.to_numpy(), head.iloc[:, 0].to_numpy()):
             return dense.read(frame.to_numpy(), 1)
-    common = np.result_type(*dtypes)
-    return _in_blocks(frame, lambda *at: frame.iloc[at], lambda block: block.to_numpy(common))
+    if plain and plain == dtypes and len(frame) < _SHORT:
+        return _in_blocks(frame, np.result_type(*dtypes))
+    columns = [c.to_numpy() if c.dtype in plain else c.array for _, c in frame.items()]
+
+    def read(position: int, rows: slice) -> np.ndarray:
+        part = columns[position][rows]
+        if isinstance(part, np.ndarray):
+            return part
+        if part.dtype.kind in "biuf":
+            return part.to_numpy(np.float64, na_value=np.nan)
+        return np.where(part.isna(), None, part.to_numpy(object))
+
+    return _by_column(frame.shape, read)
 
 
-def _pandas_floats(frame: Any) -> np.ndarray:
-    values = np.empty(frame.shape[::-1])
-    for row, (_, column) in zip(values, frame.items(), strict=True):
-        row[:] = column.to_numpy(np.float64, na_value=np.nan)
-    return values.T
-
-
-def _read_narwhals(frame: Any) -> Dense:
+def _read_narwhals(frame: Any) -> Dense | Compressed:
     import narwhals.stable.v2 as nw
 
-    schema = frame.schema
-    others = {name: t for name, t in schema.items() if not (t.is_float() or t.is_integer())}
-    _refuse([(name, t) for name, t in others.items() if not (t.is_numeric() or t == nw.Boolean)])
+    # The libraries' own columns and types: wrapping each costs more than reading a short one.
+    native, library, (n, d) = frame.to_native(), frame.implementation, frame.shape
+    if not (library.is_polars() or library.is_pyarrow()):
+        return _read_pandas(frame.to_pandas())
+    types = native.dtypes if library.is_polars() else native.schema.types
+    found = {
+        kind: frame[:, at].dtype for kind, at in dict(zip(types, range(d), strict=True)).items()
+    }
+    odd = {kind for kind, t in found.items() if not (t.is_numeric() or t == nw.Boolean)}
+    if odd:
+        suspects = (frame[:, at] for at, kind in enumerate(types) if kind in odd)
+        _refuse([(c.name, c.dtype) for c in suspects if c.null_count() < n])
+    plain = all(t.is_float() or t.is_integer() for t in found.values())
+    if plain and library.is_polars() and 0 < n * d <= BLOCK_ENTRIES:
+        return dense.read(frame.to_numpy(), 1)
+    columns = native.get_columns() if library.is_polars() else native.columns
 
-    def convert(block: Any) -> np.ndarray:
-        # Nulls would turn these into objects.
-        if names := [name for name in block.columns if name in others] if others else None:
-            block = block.with_columns(block[name].cast(nw.Float64) for name in names)
-        if block.implementation.is_pyarrow():  # Narwhals would transpose it, slowly.
-            return np.stack([column.to_numpy() for column in block.to_native().columns]).T
-        return block.to_numpy()
+    def read(position: int, rows: slice) -> np.ndarray:
+        column, size = columns[position], rows.stop - rows.start
+        if odd and types[position] in odd:
+            return np.full(size, np.nan)
+        return (column if size == n else column.slice(rows.start, size)).to_numpy()
 
-    return _in_blocks(frame, lambda *at: frame[at], convert)
+    return _by_column(frame.shape, read)
 
 
 def column_values(column: Any) -> np.ndarray:

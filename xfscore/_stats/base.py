@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Literal, NamedTuple, Self, TypeAlias, get_args
 import numpy as np
 
 from xfscore import _engines, _inputs
-from xfscore._arrays import Array, Place, is_tensor, place_of, take_rows, to_host
+from xfscore._arrays import Array, Place, is_tensor, place_of, take_rows, to_host, writable
 from xfscore._engines import ENGINES, Engine
 from xfscore._inputs import Batch, Features
 from xfscore._matrix import Dense
@@ -73,8 +73,11 @@ class Stats:
         return self._ledger.ignored
 
     def __repr__(self) -> str:
-        ledger, shape = self._ledger, self._features and self._features.shape
-        seen = f"classes={len(ledger.slots)}, features={shape}" if self._sums else "empty"
+        ledger, seen = self._ledger, "empty"
+        if self._features is not None:
+            classes = len(ledger.slots) - (len(ledger.absent) if ledger.flags is None else 0)
+            seen = f"classes={classes}, " * (None not in ledger.slots)
+            seen += f"features={self._features.shape}"
         ignored = "" if ledger.ignored is None else f", ignore_index={ledger.ignored!r}"
         return f"{type(self).__name__}({seen}, nan_policy={self.nan_policy!r}{ignored})"
 
@@ -195,7 +198,7 @@ class Stats:
         if place_of(sums.count) != place:
             sums = each(lambda field: place.put(field, place.real), sums)
         if classes <= have:
-            return sums
+            return sums if place.xp is np else each(writable, sums)
         # Spare rows keep the copying at a constant cost for each new class.
         spare = max(classes - have, have // 2)
         return each(

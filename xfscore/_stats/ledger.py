@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, Self
 import array_api_compat as compat
 import numpy as np
 
-from xfscore._arrays import Array, mark, place_of, to_host
+from xfscore._arrays import Array, mark, place_of, to_host, writable
 from xfscore._inputs import Batch, labels, vectors
 from xfscore._sums import Rows
 
@@ -50,7 +50,8 @@ class Ledger(NamedTuple):
         if ignored is not None:
             if np.ndim(ignored):
                 raise TypeError(f"ignore_index={ignored!r} is not a label. Pass a single one.")
-            (ignored,) = labels.plain([ignored.item() if hasattr(ignored, "device") else ignored])
+            is_array = hasattr(ignored, "device") and not isinstance(ignored, np.generic)
+            (ignored,) = labels.plain([to_host(ignored)[()] if is_array else ignored])
         if classes is None:
             return cls({}, ignored)
         given = to_host(classes) if compat.is_array_api_obj(classes) else classes
@@ -120,7 +121,8 @@ class Ledger(NamedTuple):
         place, xp, kept = batch.X.place, batch.X.place.xp, positive_rows(batch.weights)
         target = vectors.numbers(batch.y, place, "y")
         if self.ignored is not None:
-            wanted = ~xp.isnan(target) if labels.is_null(self.ignored) else target != self.ignored
+            ignored = labels.as_in(batch.y, self.ignored)
+            wanted = ~xp.isnan(target) if labels.is_null(ignored) else target != ignored
             kept = wanted if kept is None else kept & wanted
         target = target if kept is None else xp.where(kept, target, 0.0)
         if not xp.all(finite := xp.isfinite(target)):
@@ -183,6 +185,7 @@ class Ledger(NamedTuple):
         if weights is not None:
             codes = xp.where(weights == 0, classes + _IGNORED, codes)
             codes = xp.where((weights >= 0) & (weights < np.inf), codes, classes + _BAD_WEIGHT)
+        flags = writable(flags)
         mark(flags, codes)
         weighted = self.weighted or weights is not None
         return self._replace(flags=flags, table=table, weighted=weighted), Rows(codes, weights)

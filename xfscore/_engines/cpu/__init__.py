@@ -5,13 +5,15 @@ and classes are shared out by the number of threads.
 """
 
 from itertools import pairwise, product
+from typing import Any
 
 import numpy as np
 
 from xfscore._arrays import BFLOAT16, HOST
 from xfscore._engines.cpu import dense, sparse
 from xfscore._engines.cpu.simd import LANES
-from xfscore._matrix import BLOCK_ENTRIES, Compressed, Dense
+from xfscore._engines.sparse import outside
+from xfscore._matrix import BLOCK_ENTRIES, Compressed, Dense, joined
 from xfscore._sums import (
     Comoments,
     Counts,
@@ -31,7 +33,7 @@ TASK_ENTRIES = 1 << 19
 # Columns whose sums, for one class, fit the first-level cache beside the rows.
 PANEL = 512
 
-_ABSENT = np.empty(0)
+_ABSENT, _ADJACENT = np.empty(0), np.empty(0, np.int64)
 
 
 def _variant(rows: Rows, reduction: Reduction) -> tuple[bool, bool, bool, bool]:
@@ -48,27 +50,46 @@ def _power_of_two(most: float) -> int:
 
 
 def _add_block(
-    block: np.ndarray, rows: Rows, reduction: Reduction, sums: Sums, by_class: bool
+    block: Any, rows: Rows, reduction: Reduction, sums: Sums, order: dense.Order
 ) -> None:
-    (n, d), classes, dtype = block.shape, reduction.classes, block.dtype
-    name = "bfloat16" if dtype == BFLOAT16 else _name(dtype)
-    if name in ("float16", "bfloat16"):
-        block = block.view(np.uint16)
-    adjacent = block.strides[1] == dtype.itemsize or d == 1
-    if by_class and not adjacent:
-        block = np.ascontiguousarray(block)
-    panel = min(-(-d // LANES) * LANES, PANEL) if by_class or adjacent else LANES
-    scratch = np.empty((1 if by_class else classes) * panel * len(sums) * 8 + 64, np.uint8)
-    listed = classes + min(n, dense.SORTED_ROWS) + dense.AHEAD if by_class else 0
-    kernel = dense.kernel(name, block.dtype, *_variant(rows, reduction), by_class)
-    kernel(
-        block,
+    """Runs the kernel on a 2-D array, or on a list of its columns."""
+    (classes, d), starts = sums.shift.shape, _ADJACENT
+    if isinstance(block, list) and order != "class":
+        starts, X = np.array([column.ctypes.data for column in block]), block[0][:, None]
+    else:
+        X = joined(block)
+        if X.strides[1] != X.itemsize and d > 1:
+            if order == "class":
+                X = np.ascontiguousarray(X)
+            else:
+                starts = X.ctypes.data + X.strides[1] * np.arange(d)
+    name, n = "bfloat16" if X.dtype == BFLOAT16 else _name(X.dtype), len(X)
+    X = X.view(np.uint16) if name in ("float16", "bfloat16") else X
+    panel = LANES if len(starts) else min(-(-d // LANES) * LANES, PANEL)
+    staged = 8 * len(sums) * panel
+    if order == "class":
+        scratch, indices = staged, classes + min(n, dense.SORTED_ROWS) + dense.AHEAD
+    else:
+        scratch = dense.PACKED_BYTES + classes * staged
+        indices = LANES + (n + (n // dense.PACKED_ROWS + 1) * classes if order == "chunk" else 0)
+    dense.kernel(name, X.dtype, *_variant(rows, reduction), order)(
+        X,
+        starts,
         *_row_arguments(rows),
         tuple(sums),
         panel,
-        scratch,
-        np.empty(dense.ADDRESSES + listed, np.int64),
+        np.empty(scratch + 64, np.uint8),
+        np.empty(dense.ADDRESSES + indices, np.int64),
     )
+
+
+def _order(X: Dense, classes: int) -> dense.Order:
+    n, d = X.shape
+    if n < classes or not (
+        X.by_column or d <= 48 or (classes > 1 and classes * d <= 4096 and d < 256)
+    ):
+        return "class"
+    return "chunk" if classes == 1 or (X.by_column and classes <= 32 and d >= 4 * LANES) else "row"
 
 
 def _name(dtype: np.dtype) -> str:  # type: ignore[type-arg]
@@ -80,7 +101,14 @@ def _name(dtype: np.dtype) -> str:  # type: ignore[type-arg]
 def _row_parts(X: Dense, classes: int, by_class: bool) -> int:
     """How many parts of the rows get sums of their own, which then have to be merged."""
     n, d = X.shape
-    cheap = min(n / (classes * 2048), max(n * d / (4 * TASK_ENTRIES), n / (1 << 17)))
+    # Short parts balance the threads and bound the length of each sum. Columns that lie apart are
+    # better shared out themselves.
+    wanted = (
+        n / (1 << 17)
+        if X.by_column and X.divisible
+        else max(n * d / (4 * TASK_ENTRIES), n / (1 << 17))
+    )
+    cheap = min(n / (classes * 2048), wanted)
     # Columns that cannot be shared out leave the rows as the only work for a second thread.
     undivided = not X.divisible or d < (2 * LANES if X.by_column and not by_class else PANEL)
     needed = min(n / (classes * 16), n * max(d, LANES) / TASK_ENTRIES, 2) if undivided else 1
@@ -95,21 +123,23 @@ def _width(X: Dense, parts: int, height: int) -> int:
     if X.view is None:
         width = BLOCK_ENTRIES // height if X.by_column else 8 * PANEL
     else:
-        tasks = min(-(-thread_count() // parts), n * d // parts // TASK_ENTRIES or 1)
+        tasks = min(
+            -(-thread_count() * (4 if X.by_column else 1) // parts),
+            n * d // parts // TASK_ENTRIES or 1,
+        )
         width = min(max(d // tasks, 0 if X.by_column else PANEL // 4), 32 * PANEL)
     return min(max(-(-width // LANES), 1) * LANES, d)
 
 
 def add_dense(X: Dense, rows: Rows, reduction: Reduction, sums: Sums | None) -> Sums:
     (n, d), classes = X.shape, reduction.classes
-    # Reading in row order needs no sort, but keeps the sums of all classes in cache.
-    by_class = n < classes or not (X.by_column or d <= 48 or (classes * d <= 4096 and d < 256))
+    order = _order(X, classes)
     if X.view is not None and n * max(d, LANES) < 2 * TASK_ENTRIES:
         sums = reduction.zeros(HOST, d) if sums is None else sums
-        _add_block(X.view, rows, reduction, sums, by_class)
+        _add_block(X.view, rows, reduction, sums, order)
         return sums
 
-    parts = spans(n, -(-n // _row_parts(X, classes, by_class)))
+    parts = spans(n, -(-n // _row_parts(X, classes, order == "class")))
     width = _width(X, len(parts), parts[0].stop)
     if len(parts) == 1:
         stack = each(lambda field: field[None], reduction.zeros(HOST, d) if sums is None else sums)
@@ -124,7 +154,7 @@ def add_dense(X: Dense, rows: Rows, reduction: Reduction, sums: Sums | None) -> 
         if before is not None and panel.start:  # The first panel keeps the count for all.
             local = local._replace(count=before[part].copy())
         for span, block in X.blocks(parts[part], panel, max(BLOCK_ENTRIES // width, 1)):
-            _add_block(block, rows.part(span), reduction, local, by_class)
+            _add_block(block, rows.part(span), reduction, local, order)
 
     run_all(run, list(product(range(len(parts)), spans(d, width))))
     if len(parts) == 1:
@@ -155,9 +185,14 @@ def sum_entries(X: Compressed, rows: Rows, reduction: Reduction) -> Sums:
     arguments = _row_arguments(rows)
 
     def run(cut: tuple[int, int]) -> bool:
+        # The kernel reads before it writes, which would fault each fresh page in twice.
+        share = np.s_[:, slice(*cut)]
+        if X.by_row:
+            share = np.s_[rows.codes[lines[cut[0]]] : rows.codes[lines[cut[1] - 1]] + 1, :]
+        sums[2][share] = sums[3][share] = 0
         line = np.zeros(d if X.by_row else n, X.data.dtype)
         return kernel(X.indptr, X.indices, X.data, lines[slice(*cut)], *arguments, d, flat, line)
 
     if not all(run_all(run, list(pairwise(np.unique(cuts))))):
-        raise ValueError(f"X stores an index outside its shape {X.shape}: rebuild the matrix.")
+        raise outside(X)
     return sums if parts == 1 else each(lambda f: f.reshape(parts, classes, -1).sum(axis=0), sums)

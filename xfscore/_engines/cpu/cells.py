@@ -43,11 +43,12 @@ def _move(cell: int, at: int, wanted: Any, counting: bool) -> Any:
 @inlined
 def add(
     cell: int, source: int, stride: int, lanes: int, order: Array, first: int, size: int,
-    weights: Array, target: Array, dtype: str, variant: Any, listed: bool, ahead: int,
+    weights: Array, target: Array, dtype: str, variant: Any, listed: bool, ahead: int, listed_ahead: bool,
 ) -> None:  # fmt: skip
     """Adds rows ``first`` to ``first + size``, or those that ``order`` lists there, to a cell.
 
-    For counts, ``square`` stands for the field in its place, ``present``.
+    The prefetch runs ``ahead`` rows on, in the list or in memory. For counts, ``square``
+    stands for the field in its place, ``present``.
     """
     paired, counting, weighted, omit = variant
     zero, moves = splat(0.0), 0
@@ -56,8 +57,8 @@ def add(
         count = linear = square = y_linear = y_square = cross = splat(-0.0)
         for position in range(first, first + size):
             row = order[np.uint64(position)] if listed else position
-            if listed:
-                simd.prefetch(source + order[np.uint64(position + ahead)] * stride)
+            later = order[np.uint64(position + ahead)] if listed_ahead else position + ahead
+            simd.prefetch(source + later * stride)
             x = simd.fetch(source + row * stride, lanes, dtype)
             w = splat(weights[np.uint64(row)] if weighted else 1.0)
             z = where(x == x, x - shift, zero) if omit else x - shift

@@ -180,9 +180,13 @@ def prefetch(_: Any, address: Any) -> Any:
     return _emitting(types.void(types.int64), emit)
 
 
+def _bits(dtype: str) -> int:
+    return int("".join(filter(str.isdigit, dtype)) or 8)
+
+
 def _element(dtype: str) -> Any:
     floats = {"float32": ir.FloatType(), "float64": ir.DoubleType()}
-    return floats.get(dtype) or ir.IntType(int(dtype.lstrip("bflotauin") or 8))
+    return floats.get(dtype) or ir.IntType(_bits(dtype))
 
 
 def _from_float16(builder: Any, bits: Any) -> Any:
@@ -223,27 +227,35 @@ def fetch(_: Any, address: Any, count: Any, dtype: Any) -> Any:
 
 
 @intrinsic(prefer_literal=True)
-def transpose(_: Any, source: Any, stride: Any, count: Any, target: Any, dtype: Any) -> Any:
-    """Copies ``LANES`` values from each of ``count`` columns, ``stride`` apart, into rows."""
-    kind = _lanes(_element(dtype.literal_value))
-    row_bytes = LANES * int(dtype.literal_value.lstrip("bflotauin") or 8) // 8
-    half = LANES // 2
+def transpose(_: Any, columns: Any, offset: Any, target: Any, dtype: Any) -> Any:
+    """Copies ``LANES`` values, from ``offset`` bytes into each of ``LANES`` columns, into rows.
+
+    ``columns`` is the address of a table of the columns' addresses.
+    """
+    kind, half = _lanes(_element(dtype.literal_value)), LANES // 2
     low, high = ([start + i // 2 + i % 2 * LANES for i in range(LANES)] for start in (0, half))
     picks = [ir.Constant(_lanes(_I32), lanes) for lanes in (low, high)]
 
-    def emit(builder: Any, source: Any, stride: Any, count: Any, target: Any, _: Any) -> None:
-        vectors = []
-        for column in map(_I64, range(LANES)):
-            within = builder.select(builder.icmp_signed("<", column, count), column, _I64(0))
-            vectors.append(_load(builder, builder.add(source, builder.mul(within, stride)), kind))
+    def emit(builder: Any, columns: Any, offset: Any, target: Any, _: Any) -> None:
+        starts = [_load(builder, builder.add(columns, _I64(8 * i)), _I64) for i in range(LANES)]
+        vectors = [_load(builder, builder.add(start, offset), kind) for start in starts]
         # Interleaving the first half with the second, log2(LANES) times, transposes a square.
         for _ in range(half.bit_length()):
             pairs = zip(vectors[:half], vectors[half:], strict=True)
             vectors = [builder.shuffle_vector(a, b, pick) for a, b in pairs for pick in picks]
         for row, vector in enumerate(vectors):
-            _store(builder, builder.add(target, _I64(row * row_bytes)), vector)
+            at = builder.add(target, _I64(row * LANES * _bits(dtype.literal_value) // 8))
+            _store(builder, at, vector)
 
-    return _emitting(types.void(*[types.int64] * 4, dtype), emit)
+    return _emitting(types.void(*[types.int64] * 3, dtype), emit)
+
+
+@intrinsic(prefer_literal=True)
+def copy_value(_: Any, source: Any, target: Any, dtype: Any) -> Any:
+    def emit(builder: Any, source: Any, target: Any, _: Any) -> None:
+        _store(builder, target, _load(builder, source, ir.IntType(_bits(dtype.literal_value))))
+
+    return _emitting(types.void(types.int64, types.int64, dtype), emit)
 
 
 @intrinsic
