@@ -1,5 +1,6 @@
 """Data, and ways to feed it to statistics and to check them, for the tests of this folder."""
 
+import tracemalloc
 import warnings
 
 import numpy as np
@@ -58,3 +59,13 @@ def bits(stats):
     if isinstance(stats, xfscore.RegressionStats):
         shown += [to_host(stats.r_regression(center=c)).tobytes() for c in (True, False)]
     return shown
+
+
+def traced_peak(function, *arguments, **options):
+    """The most bytes that Python and NumPy hold at once during a call."""
+    tracemalloc.start()
+    try:
+        function(*arguments, **options)
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()

@@ -2,7 +2,6 @@
 
 import os
 import threading
-import tracemalloc
 from collections import Counter
 
 import dask
@@ -19,7 +18,7 @@ from hypothesis import strategies as st
 import xfscore
 from tests import oracle
 from tests.backends import engines_used
-from tests.stats.streams import assert_scores, bits, each_kind, kind_of, sample
+from tests.stats.streams import assert_scores, bits, each_kind, kind_of, sample, traced_peak
 from xfscore import ClassStats, CountStats, RegressionStats
 
 
@@ -99,6 +98,13 @@ def test_chunks_of_any_library_give_their_kind(backend):
         stats = ClassStats(engine=backend.engine).update(X[:0], y[:0]).update(chunks, y)
     assert used == [backend.engine] * 6
     assert_scores(stats, X, y, backend)
+
+
+@each_kind
+def test_pydata_sparse_chunks(kind):
+    sparse = pytest.importorskip("sparse")
+    X, y = sample(kind, features=(2, 2))
+    assert_scores(kind().update(da.from_array(X, (20, 1, 2)).map_blocks(sparse.COO), y), X, y)
 
 
 def test_masked_chunks():
@@ -301,12 +307,7 @@ def test_memory_does_not_grow_with_the_rows():
     def peak(n):
         X = da.random.default_rng(0).random((n, 64), chunks=(10_000, 64))
         y = (X[:, 0] > 0.5).astype(int)
-        tracemalloc.start()
-        try:
-            xfscore.fscore(X, y, engine="numba")
-            return tracemalloc.get_traced_memory()[1]
-        finally:
-            tracemalloc.stop()
+        return traced_peak(xfscore.fscore, X, y, engine="numba")
 
     peak(20_000)
     assert peak(400_000) < 1.5 * peak(40_000)

@@ -5,6 +5,7 @@ import enum
 import errno
 import json
 import os
+import re
 import stat
 import sys
 from decimal import Decimal
@@ -341,3 +342,28 @@ def test_permissions_and_links_are_those_of_an_ordinary_write(path):
     assert link.is_symlink()
     assert stat.S_IMODE(path.stat().st_mode) == 0o640
     assert ClassStats.load(path).classes.tolist() == [2, 3]
+
+
+def test_the_literals_of_the_manual(path):
+    """The examples of the format's definition load as what it says, and are written alike."""
+    page = (Path(__file__).parents[2] / "docs" / "file-format.md").read_text("utf-8")
+    literals = [json.loads(text) for text in re.findall(r"`(\{.*\})` \|$", page, re.MULTILINE)]
+    values = [
+        np.inf,
+        b"\xff\0",
+        ("a", 1),
+        Decimal("1.10"),
+        dt.date(2024, 2, 29),
+        dt.datetime(2024, 2, 29, 12),
+        dt.timedelta(milliseconds=1.5),
+        np.datetime64("2024-02-29"),
+        pd.Timestamp("2024-02-29 13:00", tz=OSLO).as_unit("s"),
+        pd.Timedelta(minutes=1.5).as_unit("s"),
+        pd.Period("2020Q1"),
+        pd.Interval(0, 1),
+        pd.NA,
+    ]
+    frame = pd.DataFrame(np.tile(B, len(values)), columns=pd.Index(values, dtype=object))
+    loaded = reloaded(RegressionStats().update(frame, B), path)
+    assert contents(path)[0]["feature_names"] == literals
+    assert repr(loaded.count.index.tolist()) == repr(values)

@@ -2,7 +2,6 @@
 
 import copy
 import pickle
-import tracemalloc
 import weakref
 
 import numpy as np
@@ -16,7 +15,7 @@ from hypothesis import strategies as st
 import xfscore
 from tests import oracle
 from tests.backends import engines_used, on
-from tests.stats.streams import assert_scores, bits, each_kind, sample
+from tests.stats.streams import assert_scores, bits, each_kind, sample, traced_peak
 from xfscore import ClassStats, CountStats, RegressionStats
 
 labelled = pytest.mark.parametrize("kind", [ClassStats, CountStats], ids=lambda k: k.__name__)
@@ -316,13 +315,28 @@ def test_a_stream_may_leave_inference_mode(backend, classes):
 def test_an_update_touches_only_its_classes(engine):
     X, y = np.ones((4000, 256)), np.arange(4000)
     stats = xfscore.ClassStats(engine=engine).update(X, y).update(X[:8], y[:8])
-    tracemalloc.start()
-    try:
-        stats.update(X[:8], y[100:108])
-        peak = tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
-    assert peak < X.nbytes / 10
+    assert traced_peak(stats.update, X[:8], y[100:108]) < X.nbytes / 10
+
+
+def test_memory_does_not_grow_with_the_batches():
+    X, y = sample(ClassStats, 256, (64,))
+
+    def stream(batches):
+        stats = ClassStats(engine="numba")
+        for _ in range(batches):
+            stats.update(X.copy(), y)
+
+    stream(2)
+    assert traced_peak(stream, 200) < 1.2 * traced_peak(stream, 20)
+
+
+def test_memory_does_not_grow_with_a_memory_map(tmp_path):
+    X = np.memmap(tmp_path / "X", np.uint8, "w+", shape=(800_000, 512))
+    y = np.arange(len(X)) % 2
+    _, usual, large = (
+        traced_peak(xfscore.fscore, X[:n], y[:n], engine="numba") for n in (80_000, 80_000, None)
+    )
+    assert large < 1.5 * usual
 
 
 @on_triton

@@ -21,7 +21,6 @@ from xfscore._stats.base import Stats
 from xfscore._sums import Sums, columns, each, pooled
 
 S = TypeVar("S", bound=Stats)
-T = TypeVar("T")
 
 
 class Ranks:
@@ -54,7 +53,7 @@ class Ranks:
         with self.torch.inference_mode(False), self.torch.cuda.device(index):
             yield
 
-    def gather(self, value: T) -> list[T]:
+    def gather(self, value: Any) -> list[Any]:
         """The value of each rank."""
         values: list[Any] = [None] * self.size
         with self.talking():
