@@ -1,0 +1,36 @@
+"""The example scripts, and the results that the manual draws from them."""
+
+import runpy
+from pathlib import Path
+
+import pytest
+
+
+def main_of(script):
+    return runpy.run_path(str(Path(__file__).parents[2] / "docs" / "examples" / script))["main"]
+
+
+def test_pruning_by_fscore_keeps_the_accuracy_that_random_pruning_loses():
+    accuracy = main_of("prune_channels.py")(networks=2)
+    ours = accuracy["F-score"]
+    assert ours[64] > 0.88
+    assert ours[16] > ours[64] - 0.08
+    assert ours[12] > accuracy["random"][12] + 0.1
+    assert ours[16] == pytest.approx(accuracy["weight norm"][16], abs=0.08)
+
+
+def test_the_loss_raises_held_out_fscores_at_the_same_accuracy():
+    plain, ours = main_of("train_with_fscore_loss.py")(networks=2).values()
+    assert ours["F-score"] > 2 * plain["F-score"]
+    assert ours["accuracy"] > plain["accuracy"] - 0.02 > 0.87
+    assert ours["from 3 features"] > plain["from 3 features"]
+
+
+@pytest.mark.download
+def test_topics_separate_at_once_and_negated_sentiment_only_in_deep_layers():
+    means = main_of("transformer_layers.py")()
+    topic, sentiment = (list(means[task].values()) for task in ("topic", "sentiment"))
+    assert len(topic) == 7
+    assert topic[0] > 0.05
+    assert sentiment[0] < 1e-3
+    assert min(sentiment[-3:]) > 3 * max(sentiment[:4])

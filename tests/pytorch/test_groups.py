@@ -1,0 +1,47 @@
+"""``group=`` with two gloo processes on loopback."""
+
+import os
+import socket
+from datetime import timedelta
+
+import pytest
+import torch
+import torch.distributed as dist
+from torch import nn
+
+from tests.pytorch.reference import assert_fscores
+from xfscore.torch import LayerScorer, score_layers
+
+
+def check(rank, store):
+    os.environ["GLOO_SOCKET_IFNAME"] = next(n for _, n in socket.if_nameindex() if n[:2] == "lo")
+    dist.init_process_group("gloo", f"file://{store}", timedelta(seconds=60), 2, rank)
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.Linear(3, 4), nn.BatchNorm1d(4)).eval()
+    x, y, world = torch.randn(40, 3), torch.arange(40) // 5, dist.group.WORLD
+    wrapped = nn.parallel.DistributedDataParallel(model)
+    batches = list(zip(x.split(10), y.split(10), strict=True))
+    mine, rows = (batches[3:], slice(30, 40)) if rank else (batches[:3], slice(30))
+
+    assert_fscores(score_layers(wrapped, mine, "1")["1"], model(x[rows]), y[rows], 1e-4)
+    for share in (mine, [] if rank == 0 else batches):
+        scores = score_layers(wrapped, share, ["1", "0"], group=world)
+        assert list(scores) == ["0", "1"]
+        assert_fscores(scores["1"], model(x), y, 1e-4)
+
+    broken = [(x * torch.nan, y)] if rank else mine
+    with pytest.raises(ValueError, match="Layer '0': X has NaN"):
+        score_layers(wrapped, broken, "0", group=world)
+    with pytest.raises(ValueError, match="same layers"):
+        score_layers(wrapped, mine, str(rank), group=world)
+
+    scorer = LayerScorer(wrapped, "1")
+    with scorer.batch(y[rows]):
+        wrapped(x[rows])
+    assert_fscores(scorer.scores(world)["1"], model(x), y, 1e-4)
+    assert_fscores(scorer.scores()["1"], model(x[rows]), y[rows], 1e-4)
+    dist.destroy_process_group()
+
+
+def test_uneven_ranks_agree_and_fail_together(tmp_path):
+    torch.multiprocessing.spawn(check, (tmp_path / "store",), nprocs=2)

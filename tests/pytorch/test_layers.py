@@ -1,0 +1,400 @@
+import copy
+import pickle
+import threading
+import weakref
+from collections import OrderedDict
+from functools import partial
+
+import pytest
+import torch
+from torch import nn
+
+import xfscore
+from benchmarks.harness import Setting
+from benchmarks.layers import WORKLOADS
+from benchmarks.resnet import resnet18
+from tests import oracle
+from tests.pytorch.reference import assert_fscores, collect
+from xfscore.torch import LayerScorer, score_layers
+
+
+@pytest.fixture(autouse=True)
+def _seed():
+    torch.manual_seed(0)
+
+
+def cnn():
+    return nn.Sequential(
+        OrderedDict(
+            conv=nn.Conv2d(2, 4, 3),
+            norm=nn.BatchNorm2d(4),
+            relu=nn.ReLU(inplace=True),
+            drop=nn.Dropout(),
+            flat=nn.Flatten(),
+            head=nn.Linear(64, 3),
+        )
+    )
+
+
+def images():
+    """x, y and their uneven batches. The channels are as many as the rows and the columns."""
+    x, y = torch.randn(30, 2, 6, 6), torch.arange(30) % 3
+    return x, y, list(zip(x.split(8), y.split(8), strict=True))
+
+
+def output_of(model, name, batches):
+    return torch.cat(collect(model, name, lambda: [model(x) for x, _ in batches]))
+
+
+class Echo(nn.Module):
+    """Its layer returns x, in whatever ``wrap`` makes of it."""
+
+    def __init__(self, wrap=lambda x: x):
+        super().__init__()
+        self.layer, self.wrap = nn.Identity(), wrap
+
+    def forward(self, x, attention_mask=None):
+        return self.layer(self.wrap(x))
+
+
+def echoed(x, y, mask=None, **options):
+    batch = {"x": x, "labels": y, "attention_mask": mask}
+    return score_layers(Echo(), [batch], "layer", **{"channel_dim": -1} | options)["layer"]
+
+
+def tokens():
+    """Sequences padded with NaN on either side, the first of them throughout."""
+    x, y, position = torch.randn(24, 7, 3), torch.arange(24) % 3, torch.arange(7)
+    mask = (position >= torch.randint(3, (24, 1))) & (position < torch.randint(3, 8, (24, 1)))
+    mask[0] = False
+    return x.masked_fill(~mask[..., None], torch.nan), y, mask
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_equals_the_collected_activations(device):
+    model, (_, y, batches) = cnn().to(device), images()
+    layers = ["head", "relu", "norm", "conv", "flat"]
+    scores = score_layers(model, iter(batches), layers, channel_dim={"relu": 1})
+    assert list(scores) == ["conv", "norm", "relu", "flat", "head"]
+    for name, actual in scores.items():
+        X = output_of(model, name, [(x.to(device), y) for x, y in batches]).double()
+        assert_fscores(actual, X.mean((2, 3)) if X.ndim == 4 else X, y.to(device))
+
+
+def test_many_small_batches_of_changing_form_in_reused_buffers():
+    x, y = torch.randn(400, 3), torch.randint(3, (400,))
+    kept = (torch.arange(400) % 5 > 0) | (torch.arange(400) >= 40)
+
+    def batches():
+        inputs, labels = torch.empty(4, 3), torch.empty(4, dtype=torch.int64)
+        for number, rows in enumerate(torch.arange(400).split(4)):
+            inputs.copy_(x[rows]), labels.copy_(y[rows])
+            form = {20: labels.tolist(), 21: labels[:, None], 22: labels.float()}.get(
+                number, labels
+            )
+            yield {
+                "x": inputs,
+                "label": form,
+                "attention_mask": kept[rows] if number < 10 else None,
+            }
+        yield inputs[:0], labels[:0]
+
+    assert_fscores(score_layers(Echo(), batches(), "layer")["layer"], x[kept], y[kept], 1e-9)
+
+
+def test_a_late_fault_names_its_layer():
+    batches = [(torch.randn(4, width), torch.arange(4) % 2) for width in (2, 2, 3)]
+    with pytest.raises(ValueError, match=r"^Layer 'layer': The features have shape \(3,\)"):
+        score_layers(Echo(), batches, "layer")
+
+
+@pytest.mark.parametrize("name", oracle.SCORES)
+def test_every_score(name):
+    x, y = torch.randn(20, 3).relu(), torch.arange(20) % 3
+    y = y + torch.rand(20) if name in oracle.REGRESSION_SCORES else y
+    y[0] = -100
+    result = echoed(x, y, score_func=oracle.function(name))
+    oracle.assert_exact(name, result, x, y, ignore_index=-100)
+
+
+@pytest.mark.parametrize("labels", [("b", "a", "c"), (True, False, True), (0.5, 1.5, -2.0)])
+def test_a_partial_and_labels_of_any_kind(labels):
+    x, y, options = torch.randn(18, 3), labels * 6, {"per_class": True, "signed": True}
+    x[0, 0] = torch.nan
+    result = echoed(x, y, score_func=partial(xfscore.fscore, nan_policy="omit", **options))
+    oracle.assert_exact("fscore", result, x, y, **options)
+
+
+POOLS = {
+    "mean": lambda s: s.double().mean(0),
+    "max": lambda s: s.amax(0),
+    "first": lambda s: s[0],
+    "last": lambda s: s[-1],
+}
+
+
+@pytest.mark.parametrize("pool", POOLS)
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.int64], ids=str)
+def test_pooling(pool, dtype):
+    x, y, mask = tokens()
+    x = (x * 4 + 100).to(dtype)
+    X = torch.stack([POOLS[pool](s[m]) for s, m in zip(x[1:], mask[1:], strict=True)])
+    assert_fscores(echoed(x, y, mask.long(), pool=pool), X, y[1:], 1e-3)
+    assert_fscores(echoed(x.mT, y[:, None], mask, pool=pool, channel_dim=1), X, y[1:], 1e-3)
+    whole = x.nan_to_num(90).clamp(min=0)
+    X = torch.stack([POOLS[pool](sample) for sample in whole])
+    assert_fscores(echoed(whole, y, pool=pool), X, y, 1e-3)
+    assert_fscores(echoed(whole, y, mask.any(1), pool=pool), X[1:], y[1:], 1e-3)
+
+
+def test_a_constant_channel_scores_zero_at_any_length():
+    _, y, mask = tokens()
+    assert echoed(torch.full((24, 7, 1), 0.1), y, mask) == 0
+
+
+def test_a_function_pools_any_layout():
+    x, y, mask = tokens()
+    pool = lambda output, mask: output.nansum(0) * mask.sum(1, True)  # noqa: E731
+    actual = echoed(x.transpose(0, 1), y, mask, pool=pool, channel_dim=None)
+    assert_fscores(actual, (x.nansum(1) * mask.sum(1, True))[1:], y[1:])
+
+
+def test_a_label_per_token():
+    (x, _, mask), y = tokens(), torch.randint(3, (24, 7))
+    y[:, 2] = -100
+    kept = mask & (y >= 0)
+    assert_fscores(echoed(x, y, mask, pool="first"), x[kept], y[kept], 1e-9)
+
+
+def test_a_label_per_pixel():
+    model, (x, _, _), y = cnn(), images(), torch.randint(3, (30, 4, 4))
+    X = output_of(model, "norm", [(x, y)]).permute(0, 2, 3, 1).reshape(-1, 4)
+    assert_fscores(score_layers(model, [(x, y)], "norm")["norm"], X, y.flatten(), 1e-9)
+
+
+def test_a_linear_layer_has_its_channels_last():
+    model, x, y = nn.Linear(2, 5), torch.randn(12, 5, 2), torch.arange(12) % 2
+    assert_fscores(score_layers(model, [{"input": x, "label": y}], "")[""], model(x).mean(1), y)
+
+
+@pytest.mark.parametrize("wrap", [lambda x: (x, None), lambda x: [x], lambda x: {"h": x, "a": 0}])
+def test_a_container_gives_its_first_element(wrap):
+    x, y = torch.randn(12, 2), torch.arange(12) % 2
+    assert_fscores(score_layers(Echo(wrap), [(x, y)], "layer")["layer"], x, y)
+
+
+@pytest.mark.filterwarnings("ignore:The PyTorch API of nested tensors")
+def test_the_nested_tensors_of_torch_s_encoder():
+    model = nn.TransformerEncoder(nn.TransformerEncoderLayer(4, 2, 8, 0, batch_first=True), 1)
+    x, y = torch.randn(12, 6, 4), torch.randint(2, (12, 6))
+    mask = torch.arange(6) < torch.randint(1, 5, (12, 1))
+    expected = model(x, src_key_padding_mask=~mask)
+    means = torch.stack([s[m].mean(0) for s, m in zip(expected, mask, strict=True)])
+    for labels, given, rows in [
+        (y, None, (expected[mask], y[mask])),
+        (y[:, 0], mask, (means, y[:, 0])),
+    ]:
+        scorer = LayerScorer(model.eval(), "layers.0", channel_dim=-1)
+        with torch.no_grad(), scorer.batch(labels, given):
+            model(x, src_key_padding_mask=~mask)
+        assert_fscores(scorer.scores()["layers.0"], *rows, 1e-3)
+
+
+def test_globs_and_calls():
+    model, batches = resnet18(), [(torch.randn(6, 3, 8, 8), torch.arange(6) % 2)]
+    layers = ["layer[12].*.relu:1", "layer1.0.relu:0", "*.*.downsample.0", "layer1.0.relu:1"]
+    scores = score_layers(model, batches, layers, channel_dim={"layer*.*.relu": 1})
+    assert list(scores) == [
+        *("layer1.0.relu:0", "layer1.0.relu:1", "layer1.1.relu:1", "layer2.0.downsample.0"),
+        *("layer2.0.relu:1", "layer2.1.relu:1", "layer3.0.downsample.0", "layer4.0.downsample.0"),
+    ]
+    for call, X in enumerate(collect(model, "layer1.0.relu", lambda: model(batches[0][0]))):
+        assert_fscores(scores[f"layer1.0.relu:{call}"], X.mean((2, 3)), batches[0][1])
+    with pytest.raises(ValueError, match=r"more than once.*'layer1\.0\.relu:0'"):
+        score_layers(model, batches, "layer1.0.relu", channel_dim=1)
+
+
+def test_a_name_overrides_a_glob_in_channel_dim():
+    model, (_, y, batches) = cnn(), images()
+    scores = score_layers(model, batches, ["conv", "relu"], channel_dim={"conv": 3, "*": 1})
+    assert_fscores(scores["conv"], output_of(model, "conv", batches).mean((1, 2)), y)
+    assert_fscores(scores["relu"], output_of(model, "relu", batches).mean((2, 3)), y)
+
+
+@pytest.mark.parametrize("fails", [False, True])
+def test_the_model_is_left_as_it_was(fails):
+    model, (x, _, batches), modes = cnn(), images(), []
+    model.conv.eval()
+    before = copy.deepcopy(model)
+    watch = lambda module, _: modes.append(module.training or torch.is_grad_enabled())  # noqa: E731
+    with model.drop.register_forward_pre_hook(watch):
+        if fails:
+            with pytest.raises(ValueError, match=r"Layer 'conv': X has NaN"):
+                score_layers(model, [*batches, (x[:2] * torch.nan, [0, 1])], "conv")
+        else:
+            score_layers(model, batches, "conv")
+    assert modes == [False] * 4
+    assert torch.is_grad_enabled()
+    assert [m.training for m in model.modules()] == [m.training for m in before.modules()]
+    # A hook that was left behind could not be pickled.
+    torch.testing.assert_close(pickle.loads(pickle.dumps(model)).state_dict(), before.state_dict())
+
+
+def test_no_activation_outlives_its_batch():
+    model, seen = Echo(lambda x: x + 1), []
+    model.layer.register_forward_hook(
+        lambda *call: seen.append(weakref.ref(call[2].untyped_storage()))
+    )
+
+    def batches():
+        for _ in range(3):
+            yield torch.randn(8, 4, 2), torch.arange(32).view(8, 4) % 2
+            assert seen[-1]() is None
+
+    score_layers(model, batches(), "layer", channel_dim=-1)
+    assert len(seen) == 3
+
+
+@pytest.mark.parametrize("how", ["wrapper", "in place", "part", "data parallel"])
+def test_wrapped_models(how):
+    model, (_, y, batches), compiled_runs = cnn(), images(), []
+
+    def backend(graph, inputs):
+        return lambda *inputs: compiled_runs.append(1) or graph(*inputs)
+
+    X = output_of(model, "conv", batches).mean((2, 3))
+    torch.compiler.reset()
+    wrapped = Echo()
+    wrapped.layer = model
+    if how == "in place":
+        wrapped.compile(backend=backend)
+    elif how == "part":
+        wrapped.layer = torch.compile(model, backend=backend)
+    else:
+        wrapped = torch.compile(wrapped, backend=backend)
+        wrapped = nn.DataParallel(wrapped) if how == "data parallel" else wrapped
+    run = wrapped.module if how == "data parallel" else wrapped
+    scorer = LayerScorer(wrapped.cpu().eval(), "layer.conv")
+    with torch.no_grad():
+        run(batches[0][0])
+        for x, labels in batches:
+            with scorer.batch(labels):
+                run(x)
+        assert_fscores(scorer.scores()["layer.conv"], X, y)
+        assert_fscores(score_layers(wrapped, batches, "layer.conv")["layer.conv"], X, y)
+        run(batches[0][0])
+    assert len(compiled_runs) == 2
+
+
+def test_overlapping_threads_leave_compiling_on():
+    compiled = torch.compile(lambda x: x + torch.compiler.is_compiling(), backend="eager")
+    entered, left = threading.Event(), threading.Event()
+
+    def other():
+        with LayerScorer(Echo(), "layer").batch([0]):
+            entered.set()
+            left.wait(30)
+
+    thread = threading.Thread(target=other)
+    with LayerScorer(Echo(), "layer").batch([0]):
+        thread.start()
+        assert entered.wait(30)
+    during = compiled(torch.zeros(1))
+    left.set()
+    thread.join()
+    assert (during, compiled(torch.zeros(1))) == (0, 1)
+
+
+def test_the_scorer_records_only_inside_a_batch_of_a_training_loop():
+    model, (x, y, batches) = cnn(), images()
+    scorer = LayerScorer(model, "conv")
+    with pytest.raises(ValueError, match="never called"):
+        scorer.scores()
+    for inputs, labels in batches:
+        model(inputs + 1)
+        with scorer.batch(labels):
+            nn.functional.cross_entropy(model(inputs), labels).backward()
+            with pytest.raises(RuntimeError, match="already"), scorer.batch(labels):
+                model(inputs)
+    assert model.training
+    assert model.conv.weight.grad.any()
+    assert scorer.stats["conv"].count.tolist() == [[10] * 4] * 3
+    assert_fscores(scorer.scores()["conv"], model.conv(x).mean((2, 3)), y)
+
+
+def test_inputs_move_to_the_model_s_device():
+    model, devices = Echo(lambda x: devices.append(x[0]["a"].device.type) or x[1]), []
+    model.register_buffer("where", torch.empty(0, device="meta"))
+    with pytest.raises(TypeError, match="Layer 'layer': the output gives a str"):
+        score_layers(model, [([{"a": torch.ones(2)}, "text"], [0, 1])], "layer")
+    assert devices == ["meta"]
+
+
+@pytest.mark.parametrize("progress", [True, False, None])
+def test_progress(capsys, progress):
+    score_layers(cnn(), images()[2], "conv", progress=progress)
+    assert ("4/4" in capsys.readouterr().err) == bool(progress)
+
+
+@pytest.mark.parametrize(
+    ("options", "error", "message"),
+    [
+        ({"model": len}, TypeError, "model is a builtin"),
+        ({"layers": "conv1"}, ValueError, "'conv1', which matches no module.*'conv'"),
+        ({"layers": "*.*"}, ValueError, "matches no module"),
+        ({"layers": []}, ValueError, "layers is empty"),
+        ({"layers": [nn.ReLU()]}, TypeError, "layers holds a ReLU"),
+        ({"layers": "conv:1"}, ValueError, r"\['conv:1'\] were never called"),
+        (
+            {"layers": "relu"},
+            ValueError,
+            r"'relu': a ReLU gave shape \(8, 4, 4, 4\).*channel_dim=1",
+        ),
+        ({"channel_dim": 0}, ValueError, "channel_dim=0 does not fit"),
+        ({"channel_dim": -4}, ValueError, "channel_dim=-4 does not fit"),
+        ({"channel_dim": "1"}, TypeError, "channel_dim has '1'"),
+        ({"channel_dim": {"relu": 1}}, ValueError, "key 'relu'"),
+        ({"pool": "avg"}, ValueError, "pool='avg'"),
+        ({"pool": lambda output, mask: output}, ValueError, r"pool gave shape \(8, 4, 4, 4\)"),
+        ({"score_func": len}, TypeError, "score_func"),
+        ({"score_func": partial(xfscore.fscore, signed=True)}, ValueError, "per_class=True"),
+        ({"score_func": partial(xfscore.fscore, perclass=True)}, TypeError, "perclass"),
+        ({"batches": []}, ValueError, "batches is empty"),
+        ({"batches": [(1, 2, 3)]}, ValueError, "a tuple of 3"),
+        ({"batches": [torch.ones(2, 3)]}, ValueError, "is a Tensor"),
+        ({"batches": [{"x": 1, "y": 2}]}, ValueError, r"keys \['x', 'y'\]"),
+    ],
+)
+def test_bad_arguments_are_refused_by_the_first_batch(options, error, message):
+    def batches():
+        yield images()[2][0]
+        pytest.fail("the sweep went on")
+
+    with pytest.raises(error, match=message):
+        score_layers(**{"model": cnn(), "batches": batches(), "layers": "conv"} | options)
+
+
+@pytest.mark.parametrize(
+    ("x", "y", "mask", "message"),
+    [
+        ((4, 3, 2), (5,), None, r"y has shape \(5,\), but the output has shape \(4, 3, 2\)"),
+        ((4, 3, 2), (4, 2), None, r"with shape \(4, 3\)"),
+        ((4, 2), (4, 2), None, r"y has shape \(4, 2\)"),
+        ((4,), (4,), None, "without an axis of channels"),
+        ((4, 2), (), None, "a label for each sample"),
+        ((4, 3, 2), (4,), torch.ones(4, 2), r"mask has shape \(4, 2\)"),
+        ((4, 3, 2), (4,), torch.ones(3, 4), "y has 4 samples"),
+        ((4, 3, 2), (4,), torch.full((4, 3), -torch.inf), "additive"),
+    ],
+)
+def test_shapes_that_do_not_pair(x, y, mask, message):
+    with pytest.raises(ValueError, match=message):
+        echoed(torch.ones(x), torch.ones(y), mask)
+
+
+@pytest.mark.parametrize(
+    "workload", [w for w in WORKLOADS if "backward" in w.name], ids=lambda w: w.name
+)
+def test_the_benchmark_s_peer_computes_the_same_gradient(workload):
+    ours, theirs = workload.build(Setting(tiny=True)).values()
+    torch.testing.assert_close(ours(), theirs(), rtol=1e-3, atol=1e-6)

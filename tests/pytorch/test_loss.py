@@ -1,0 +1,129 @@
+from functools import partial
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.backends import engines_used, on
+from tests.pytorch.reference import parts
+from xfscore.torch import fscore_loss
+
+
+def by_definition(X, y, eps=1e-6):
+    kept = ((y[:, None] == y).sum(1) > 1) & (y != -100)
+    between, within = parts(X[kept], y[kept])
+    return ((within + eps) / (between + within + eps)).mean()
+
+
+def with_gradient(loss, X, y, **options):
+    X = X.detach().requires_grad_()
+    value = loss(X, y, **options)
+    return value.detach(), torch.autograd.grad(value, X)[0]
+
+
+def normal(*shape, dtype=torch.float64):
+    return torch.randn(shape, dtype=dtype, generator=torch.Generator().manual_seed(0))
+
+
+@on(lambda backend: backend.library == "torch")
+@pytest.mark.parametrize("eps", [1e-6, 0.5])
+@pytest.mark.parametrize(
+    "labels", [[0, 1, 2] * 3, [7, 0, 0, 0, 1, 1, 9, 2, 2], [-100, -100, 3, 0, 0, 1, 1, 1, -100]]
+)
+def test_value_and_gradient(backend, labels, eps):
+    X, y = normal(9, 4).to(backend.device), torch.tensor(labels, device=backend.device)
+    X[y == -100] = torch.nan
+    loss = partial(fscore_loss, eps=eps, engine=backend.engine)
+    with engines_used() as used:
+        actual = with_gradient(loss, X, y)
+    assert used == [backend.engine]
+    torch.testing.assert_close(actual, with_gradient(by_definition, X, y, eps=eps))
+    torch.testing.assert_close(loss(X, y), actual[0])
+    assert torch.autograd.gradcheck(partial(loss, y=y), X.requires_grad_(), fast_mode=True)
+
+
+@pytest.mark.parametrize(
+    "labels", [[], [3], [1, 1, 1], [0, 1, 2], [0, 0, 1], [-100] * 3, [0.1, 0.2]]
+)
+def test_fewer_than_two_classes_give_an_attached_zero(labels):
+    X, y = normal(len(labels), 2, dtype=torch.float16), torch.tensor(labels)
+    X[y == -100] = torch.nan
+    value, gradient = with_gradient(fscore_loss, X, y)
+    torch.testing.assert_close((value, gradient), (torch.tensor(0.0), torch.zeros_like(X)))
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32], ids=str)
+@given(
+    rows=st.lists(
+        st.tuples(
+            st.sampled_from([0, 6e-8, 1e-3, 2e-3, 0.3, 65504, -65504]) | st.floats(-1, 1),
+            st.sampled_from([0, 1, 2, 3, -100]),
+        ),
+        min_size=4,
+    )
+)
+def test_finite_on_any_minibatch(dtype, rows):
+    x, y = map(torch.tensor, zip(*rows, strict=True))
+    X = torch.stack([x, y, y * 1e-3, x * 0], 1).to(dtype)
+    value, gradient = with_gradient(fscore_loss, X, y)
+    assert value.dtype == torch.float32
+    assert 0 <= value <= 1
+    assert gradient.isfinite().all()
+
+
+def test_token_labels_and_strings():
+    X, y = normal(2, 6, 3), torch.tensor([[0, 1, 0, 1, -100, -100], [1, 0, 2, 2, 0, -100]])
+    torch.testing.assert_close(fscore_loss(X, y), by_definition(X.flatten(0, 1), y.flatten()))
+    torch.testing.assert_close(fscore_loss(X[1], list("baccad")), by_definition(X[1], y[1]))
+
+
+def test_a_stray_class_does_not_warn():
+    X, y = normal(102, 2), torch.tensor([0, 1] * 50 + [2, 2])
+    torch.testing.assert_close(fscore_loss(X, y), by_definition(X, y))
+
+
+def test_nan_policies():
+    X, y = normal(8, 2), torch.tensor([0, 0, 1, 1, 1, 2, 2, 2])
+    X[0, 1] = torch.nan
+    with pytest.raises(ValueError, match=r"NaN.* column 1"):
+        fscore_loss(X, y)
+    value, gradient = with_gradient(fscore_loss, X, y, nan_policy="propagate")
+    assert value.isnan()
+    assert gradient.isnan().any()
+
+    def without(X, y):
+        return (by_definition(X[:, :1], y) + by_definition(X[1:, 1:], y[1:])) / 2
+
+    actual = with_gradient(fscore_loss, X, y, nan_policy="omit")
+    torch.testing.assert_close(actual, with_gradient(without, X, y))
+
+
+def test_under_autocast():
+    layer, x, y = torch.nn.Linear(3, 4), normal(12, 3).float(), torch.arange(12) % 3
+    with torch.autocast("cpu"):
+        hidden = layer(x)
+        actual = torch.autograd.grad(fscore_loss(hidden, y), layer.weight, retain_graph=True)
+    assert hidden.dtype == torch.bfloat16
+    expected = torch.autograd.grad(by_definition(hidden.double(), y), layer.weight)
+    torch.testing.assert_close(actual, expected, rtol=1e-2, atol=1e-4)
+
+
+# The compiler itself reads the .grad of the tensors that cross a graph break.
+@pytest.mark.filterwarnings("ignore:The .grad attribute of a Tensor")
+def test_in_a_compiled_step():
+    X, y = normal(12, 3), torch.arange(12) % 3
+    step = torch.compile(lambda X, y: fscore_loss(X.tanh(), y), backend="eager")
+    expected = with_gradient(lambda X, y: by_definition(X.tanh(), y), X, y)
+    torch.testing.assert_close(with_gradient(step, X, y), expected)
+
+
+def test_refusals():
+    X, y = normal(4, 2), [0, 0, 1, 1]
+    with pytest.raises(TypeError, match="X is a ndarray"):
+        fscore_loss(X.numpy(), y)
+    for eps in (0, -1, float("nan")):
+        with pytest.raises(ValueError, match=f"eps={eps}"):
+            fscore_loss(X, y, eps=eps)
+    with pytest.raises(ValueError, match="one-hot"):
+        fscore_loss(X, torch.eye(2)[y])
