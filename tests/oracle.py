@@ -167,15 +167,59 @@ def exact(
     return np.array(values, dtype=object).astype(np.float64).T
 
 
+def two_pass(name, X, y, sample_weight=None):
+    """fscore, f_classif, chi2 or r_regression of a matrix too large for ``exact``, in long double.
+
+    NaN entries are left out. The sums are pairwise and centred, in case long double is float64.
+    """
+    X = np.asarray(X.T, np.longdouble, order="C")
+    w = ~np.isnan(X) * np.asarray(1 if sample_weight is None else sample_weight, np.longdouble)
+    X = np.nan_to_num(X)
+
+    def moments(x, w):
+        size = w.sum(axis=1, keepdims=True)
+        mean = (w * x).sum(axis=1, keepdims=True) / size
+        return size, mean, x - mean
+
+    _, mean, X = moments(X, w)
+    n, rest, X = moments(X, w)
+    if name == "r_regression":
+        t = moments(moments(np.asarray(y, np.longdouble), w)[2], w)[2]
+        xy, xx, yy = ((w * a * b).sum(axis=1) for a, b in ((X, t), (X, X), (t, t)))
+        return (xy / np.sqrt(xx) / np.sqrt(yy)).astype(np.float64)
+    classes, between, within = np.unique(y), 0, 0
+    for label in classes:
+        x_c, w_c = (values.compress(y == label, axis=1) for values in (X, w))
+        size, deviation, z = moments(x_c, w_c)
+        scatter = (w_c * z * z).sum(axis=1, keepdims=True)
+        between += deviation**2 * (1 if name == "fscore" else size)
+        within += scatter / (size - 1) if name == "fscore" else scatter
+    scale = (n - len(classes)) / (len(classes) - 1) if name == "f_classif" else 1
+    return (between / (mean + rest if name == "chi2" else within) * scale)[:, 0].astype(np.float64)
+
+
+def f_tail(statistic, between, within):
+    """P(F > statistic), from the incomplete beta function."""
+    x = within / (within + between * mpmath.mpf(abs(statistic)))
+    return float(mpmath.betainc(within / 2, between / 2, 0, x, regularized=True))
+
+
+def chi2_tail(statistic, freedom):
+    return float(mpmath.gammainc(freedom / 2, abs(statistic) / 2, regularized=True))
+
+
+def floor(name, n):
+    """About what noise scores."""
+    if name in ("f_classif", "f_regression", "chi2", "chi_square"):
+        return 1
+    return n**-0.5 if name == "r_regression" else 1 / n
+
+
 def assert_close(name, result, expected, n, tolerance=1e-9):
     """The accuracy promise: |error| <= tolerance * (|exact| + floor). Takes a pair's statistic."""
-    if name in ("f_classif", "f_regression", "chi2", "chi_square"):
-        floor = 1
-    else:
-        floor = n**-0.5 if name == "r_regression" else 1 / n
     actual = np.asarray(result[0] if isinstance(result, tuple) else result)
     assert actual.shape == np.shape(expected)
-    np.testing.assert_allclose(actual, expected, rtol=tolerance, atol=tolerance * floor)
+    np.testing.assert_allclose(actual, expected, rtol=tolerance, atol=tolerance * floor(name, n))
 
 
 def assert_exact(name, result, X, y, tolerance=1e-9, **options):
