@@ -49,10 +49,12 @@ def inspect(compiled):
         usage = subprocess.run(command, capture_output=True, text=True, check=True).stdout
     used = {name: int(value) for name, value in re.findall(r"(REG|STACK|LOCAL):(\d+)", usage)}
     loads = re.findall(r"ld\.global[\w.:]*?(?:\.v(\d))?\.b(\d+)", compiled.asm["ptx"])
+    # Single 64-bit loads also fetch the row numbers, so they count only where there are no others.
+    widths = [int(lanes or 1) * int(bits) // 8 for lanes, bits in loads if lanes or bits != "64"]
     return {
         "registers": used["REG"],
         "spilled": used["STACK"] + used["LOCAL"],
-        "widest load": max(int(lanes or 1) * int(bits) // 8 for lanes, bits in loads),
+        "widest load": max(widths, default=8),
         "atomics": len(re.findall(r"\b(?:atom|red)\.", compiled.asm["ptx"])),
     }
 

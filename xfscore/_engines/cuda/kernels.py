@@ -4,10 +4,8 @@ A piece is a stretch of a listing. Either that holds the row numbers in class or
 lies within one class; or (``scan``) it holds the rows' codes, and each class has a piece for every
 stretch, in which it passes over the rows of the others. That spares the sort.
 
-Sizes are run-time values, so that a new n or K compiles nothing. Tiles are (columns, rows): Triton
-lays its lanes along contiguous columns if there are any, and else along the last axis. The kernels
-are compiled without contraction, so that every column gets the same roundings. All loops at run
-time are ``while`` loops, since the interpreter of Triton 3.6 has no ``range`` under NumPy 2.4.
+Sizes are run-time values, so that a new n or K compiles nothing. The kernels are compiled without
+contraction, so that every column gets the same roundings.
 """
 
 # Triton reads annotations as the types of arguments, and its own have no static meaning.
@@ -21,6 +19,17 @@ INF = tl.constexpr(float("inf"))
 TOLERATED = tl.constexpr(16384.0)
 # Each pass brings the shift 16 digits closer; only weights far apart need more than two.
 PASSES = tl.constexpr(6)
+
+
+def _plain_range(start, stop, step):
+    while start < stop:
+        yield start
+        start = start + step
+
+
+# The interpreter of Triton 3.6 cannot take a run-time bound in ``range`` under NumPy 2.4. A
+# ``while`` loop would do, but the compiler passes what that carries through shared memory.
+_range = _plain_range if triton.knobs.runtime.interpret else tl.range
 
 
 @triton.jit
@@ -50,10 +59,20 @@ def _locate(piece, bounds, n, classes, log_length, scan):
 
 
 @triton.jit
-def _fetch(origin, wanted, row_stride, weights, target, entry, position, end, code, scan):
-    """A tile of X in its own dtype, which of its rows count, and their weights and targets."""
-    live = (position < end) & (tl.where(scan == 0, code, entry) == code)
-    row = tl.where(scan == 0, entry, position)
+def _listed(listing, position, length):
+    return tl.load(listing + position, mask=position < length, other=0)
+
+
+@triton.jit
+def _fetch(origin, wanted, row_stride, weights, target, entry, position, stretch):
+    """A tile of X in its own dtype, which of its rows count, and their weights and targets.
+
+    What does not count is not read, and comes as 0.
+    """
+    begin, length, code, scan = stretch
+    # -scan has all bits set or none: in class order, every entry is of the class.
+    live = (position < length) & ((entry.to(tl.int32) ^ code) & -scan == 0)
+    row = tl.where(scan == 0, entry, begin + position)
     x = tl.load(origin + row * row_stride, mask=wanted & live, other=0)
     w = live.to(tl.float32)
     if weights is not None:
@@ -109,13 +128,15 @@ def sum_pieces(
     else:
         piece, block = program % pieces, program // pieces
     code, rank, begin, end, _ = _locate(piece, bounds, n, classes, log_length, scan)
-    end = tl.minimum(end, begin + ((rank + 1) << log_length))
     begin += rank << log_length
     if begin >= end:
         return
+    listing += begin
+    length = tl.minimum(end - begin, (piece * 0 + 1) << log_length).to(tl.int32)
+    stretch = (begin, length, code.to(tl.int32), scan)
 
-    column = block * COLUMNS + tl.arange(0, COLUMNS)[:, None]
-    wanted, lane = column < d, tl.arange(0, ROWS)[None, :]
+    column = block * COLUMNS + tl.arange(0, COLUMNS)[None, :]
+    wanted, lane = column < d, tl.arange(0, ROWS)[:, None]
     origin = X + (column if ADJACENT else column * column_stride)
     # Sums over rows alone are the same for all columns, unless entries are omitted.
     SHARED: tl.constexpr = COLUMNS if OMIT else 1
@@ -123,21 +144,21 @@ def sum_pieces(
     TALLY: tl.constexpr = tl.float32 if weights is None else tl.float64
 
     # The shift is a value that counts, so that equal values sum to exactly zero.
-    shift = tl.full((COLUMNS, 1), -INF, tl.float64)
-    y_shift = tl.full((SHARED, 1), -INF, tl.float64)
-    at, missing = begin, tl.full((), 1, tl.int32)
-    while (missing != 0) & (at < end):
-        entry = tl.load(listing + at + lane, mask=at + lane < end, other=0)
+    shift = tl.full((1, COLUMNS), -INF, tl.float64)
+    y_shift = tl.full((1, SHARED), -INF, tl.float64)
+    at, missing = length * 0, length
+    while (missing != 0) & (at < length):
+        entry = _listed(listing, at + lane, length)
         x, live, w, t = _fetch(
-            origin, wanted, row_stride, weights, target, entry, at + lane, end, code, scan
+            origin, wanted, row_stride, weights, target, entry, at + lane, stretch
         )
         value = _comparable(x).to(tl.float64)
         if OMIT:
             live = live & (value == value)
         value = tl.where(live, tl.where(tl.abs(value) < INF, value, 0.0), -INF)
-        shift = tl.where(shift > -INF, shift, tl.max(value, 1, keep_dims=True))
+        shift = tl.where(shift > -INF, shift, tl.max(value, 0, keep_dims=True))
         if target is not None:
-            seen = tl.max(tl.where(live, t, -INF), 1, keep_dims=True)
+            seen = tl.max(tl.where(live, t, -INF), 0, keep_dims=True)
             y_shift = tl.where(y_shift > -INF, y_shift, seen)
         missing = tl.max((shift == -INF).to(tl.int32))
         at += ROWS
@@ -147,37 +168,35 @@ def sum_pieces(
 
     passes = tl.full((), PASSES, tl.int32)
     while passes > 0:
-        counts = tl.full((SHARED, ROWS), 0, TALLY)
-        linears = tl.full((COLUMNS, ROWS), 0, tl.float64)
-        seconds = tl.full((COLUMNS, ROWS), 0, TALLY if COUNTS else tl.float64)
-        y_linears = tl.full((SHARED, ROWS), 0, tl.float64)
+        counts = tl.full((ROWS, SHARED), 0, TALLY)
+        linears = tl.full((ROWS, COLUMNS), 0, tl.float64)
+        seconds = tl.full((ROWS, COLUMNS), 0, TALLY if COUNTS else tl.float64)
+        y_linears = tl.full((ROWS, SHARED), 0, tl.float64)
         y_squares, crosses = y_linears, linears
         # The listing is read one step ahead, so that DEPTH loads of X are in flight at once.
         entries = ()
         for k in tl.static_range(DEPTH):
-            ahead = begin + k * ROWS + lane
-            entries += (tl.load(listing + ahead, mask=ahead < end, other=0),)
-        at = begin
-        while at < end:
+            entries += (_listed(listing, k * ROWS + lane, length),)
+        for top in _range(0, length, DEPTH * ROWS):
             tiles, following = (), ()
             for k in tl.static_range(DEPTH):
-                position = at + k * ROWS + lane
-                tiles += (
-                    _fetch(
-                        origin, wanted, row_stride, weights, target, entries[k], position, end,
-                        code, scan,
-                    ),
-                )  # fmt: skip
-                ahead = position + DEPTH * ROWS
-                following += (tl.load(listing + ahead, mask=ahead < end, other=0),)
+                position = top + k * ROWS + lane
+                tile = _fetch(
+                    origin, wanted, row_stride, weights, target, entries[k], position, stretch
+                )
+                tiles += (tile,)
+                following += (_listed(listing, position + DEPTH * ROWS, length),)
             entries = following
             for k in tl.static_range(DEPTH):
                 stored, present, weight, y = tiles[k]
                 narrow = _comparable(stored)
                 if OMIT:
                     present = present & (narrow == narrow)
-                    weight = tl.where(present, weight, 0.0)
-                z = tl.where(present, narrow.to(tl.float64) - shift, 0.0)
+                    narrow, weight = tl.where(present, narrow, 0), tl.where(present, weight, 0.0)
+                # What is absent is 0 already, so that this masks the difference at no cost.
+                z = tl.fma(
+                    tl.where(present, -1.0, 0.0).to(tl.float64), shift, narrow.to(tl.float64)
+                )
                 wz = z if weights is None else weight * z
                 counts += weight
                 linears += wz
@@ -190,12 +209,11 @@ def sum_pieces(
                     wu = u if weights is None else weight * u
                     y_linears += wu
                     y_squares = tl.fma(wu, u, y_squares)
-                    crosses = tl.fma(wz, tl.broadcast_to(u, (COLUMNS, ROWS)), crosses)
-            at += DEPTH * ROWS
+                    crosses = tl.fma(wz, u, crosses)
 
-        count = tl.sum(counts.to(tl.float64), 1, keep_dims=True)
-        linear = tl.sum(linears, 1, keep_dims=True)
-        second = tl.sum(seconds.to(tl.float64), 1, keep_dims=True)
+        count = tl.sum(counts.to(tl.float64), 0, keep_dims=True)
+        linear = tl.sum(linears, 0, keep_dims=True)
+        second = tl.sum(seconds.to(tl.float64), 0, keep_dims=True)
         fields = (count, shift, linear, second)
         mean = _centre(count, shift, linear, COUNTS)
         if COUNTS:
@@ -204,9 +222,9 @@ def sum_pieces(
             lost = linear * (linear / count) > (1 - 1 / TOLERATED) * second
         shift = tl.where(lost, mean, shift)
         if target is not None:
-            y_linear = tl.sum(y_linears, 1, keep_dims=True)
-            y_square = tl.sum(y_squares, 1, keep_dims=True)
-            fields += (y_shift, y_linear, y_square, tl.sum(crosses, 1, keep_dims=True))
+            y_linear = tl.sum(y_linears, 0, keep_dims=True)
+            y_square = tl.sum(y_squares, 0, keep_dims=True)
+            fields += (y_shift, y_linear, y_square, tl.sum(crosses, 0, keep_dims=True))
             y_lost = y_linear * (y_linear / count) > (1 - 1 / TOLERATED) * y_square
             y_shift = tl.where(y_lost, _centre(count, y_shift, y_linear, False), y_shift)
             lost = lost | y_lost

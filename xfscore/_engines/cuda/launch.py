@@ -5,17 +5,20 @@ from xfscore._engines.cuda import kernels, plan
 from xfscore._engines.cuda.memory import launching, packed, pointer, strides
 from xfscore._sums import Counts, Reduction, Rows, Sums, sorted_rows
 
-# Columns that one program merges.
+# Columns that one program merges: two for each thread of four warps.
 MERGED_COLUMNS = 256
 
 
 def add_block(X: Array, place: Place, rows: Rows, reduction: Reduction, sums: Sums) -> None:
     """Adds the rows of a strided matrix to contiguous sums."""
-    xp, (n, d), classes, steps = place.xp, X.shape, reduction.classes, strides(X)
-    cut = plan.plan((n, d), steps, X.itemsize, reduction, is_tensor(X) and X.is_cpu)
+    xp, (n, d), classes, origin = place.xp, X.shape, reduction.classes, pointer(X)
     codes, weights, target = (None if field is None else packed(field) for field in rows)
+    weighted, interpreted = weights is not None, is_tensor(X) and X.is_cpu
+    block = plan.Block(n, d, *strides(X), X.itemsize, origin.data_ptr(), weighted, interpreted)
+    tiling, cut = plan.plan(block, reduction)
+    pieces = cut.pieces(n, classes)
     listing, bounds = (codes, codes) if cut.scan else sorted_rows(codes, classes)
-    parts = xp.empty((cut.pieces, len(sums), d), dtype=place.real, device=place.device)
+    parts = xp.empty((pieces, len(sums), d), dtype=place.real, device=place.device)
     earlier = sums.count if reduction.omit else xp.asarray(sums.count, copy=True)
     shared = {
         "parts": pointer(parts),
@@ -29,15 +32,15 @@ def add_block(X: Array, place: Place, rows: Rows, reduction: Reduction, sums: Su
         "enable_fp_fusion": False,
     }
     with launching(X):
-        kernels.sum_pieces[(cut.pieces * -(-d // cut.columns),)](
-            pointer(X), steps[0] // cut.group, steps[1], pointer(weights), pointer(target),
-            pointer(listing), groups=d // cut.group, pieces=cut.pieces, ADJACENT=cut.adjacent,
-            GROUP=cut.group, COLUMNS=cut.columns, ROWS=cut.rows, DEPTH=cut.depth,
-            num_warps=cut.warps, **shared,
+        kernels.sum_pieces[(pieces * -(-d // tiling.columns),)](
+            origin, block.row_stride // tiling.group, block.column_stride, pointer(weights),
+            pointer(target), pointer(listing), groups=d // tiling.group, pieces=pieces,
+            ADJACENT=block.adjacent, GROUP=tiling.group, COLUMNS=tiling.columns, ROWS=tiling.rows,
+            DEPTH=tiling.depth, num_warps=tiling.warps, maxnreg=tiling.registers, **shared,
         )  # fmt: skip
         gap = 1
         while gap == 1 or gap << cut.log_length < n:
-            kernels.merge_pieces[(cut.pieces * -(-d // MERGED_COLUMNS),)](
+            kernels.merge_pieces[(pieces * -(-d // MERGED_COLUMNS),)](
                 sums=tuple(map(pointer, sums)), earlier=pointer(earlier), d=d, gap=gap,
                 span=gap * plan.FAN_IN, COLUMNS=MERGED_COLUMNS, num_warps=4, **shared,
             )  # fmt: skip

@@ -1,13 +1,15 @@
-"""How a matrix is cut into the work of programs. It depends on shapes alone, never on a timing."""
+"""How a matrix is cut into the work of programs. It depends on the layout, never on a timing."""
 
-from math import gcd
 from typing import NamedTuple
 
-from xfscore._sums import Comoments, Reduction
+from xfscore._sums import Moments, Reduction
+
+# All that a thread can have. Left to itself, the assembler takes fewer and spills.
+REGISTERS = 255
 
 
 class Shape(NamedTuple):
-    """A launch configuration. All but ``few`` are powers of two."""
+    """A launch configuration. The first five are powers of two."""
 
     # The most columns of a program, and the most entries of a thread in one tile.
     columns: int
@@ -19,19 +21,21 @@ class Shape(NamedTuple):
     entries: int
     # Up to this many classes, a pass over the codes for each replaces the sort.
     few: int
+    # A thread's registers for plain moments. Fewer let more warps wait for memory at once.
+    registers: int = REGISTERS
 
 
 # ``python -m benchmarks.tune_cuda`` times alternatives to these.
 SHAPES = {
-    "wide": Shape(columns=128, per_thread=8, warps=4, depth=4, entries=1 << 17, few=1),
-    "narrow": Shape(columns=32, per_thread=8, warps=4, depth=4, entries=1 << 17, few=4),
-    "strided": Shape(columns=4, per_thread=4, warps=1, depth=4, entries=1 << 14, few=12),
-    # The interpreter pays for each operation, whatever its size.
-    "interpreted": Shape(columns=1024, per_thread=64, warps=8, depth=1, entries=1 << 22, few=1),
+    "wide": Shape(128, 8, warps=4, depth=4, entries=1 << 17, few=1, registers=168),
+    "narrow": Shape(32, 8, warps=4, depth=4, entries=1 << 17, few=4, registers=168),
+    "strided": Shape(4, 4, warps=1, depth=4, entries=1 << 14, few=12),
 }
+# The interpreter pays for each operation, whatever its size.
+INTERPRETED = Shape(1024, 64, warps=8, depth=1, entries=1 << 22, few=1)
 # Programs that keep a large device busy.
 PROGRAMS = 2048
-# Visits to entries that take less time than the launches of a sort.
+# Visits to entries that are few enough to spare the launches of a sort.
 VISITS = 1 << 25
 # The scratch for pieces, beyond one for each class: a share of X, but at least so many bytes.
 SCRATCH_SHARE, SCRATCH_FLOOR = 0.025, 1 << 22
@@ -39,57 +43,85 @@ SCRATCH_SHARE, SCRATCH_FLOOR = 0.025, 1 << 22
 FAN_IN = 32
 
 
-class Plan(NamedTuple):
-    """The arguments of the kernels; see there."""
+class Block(NamedTuple):
+    """What a plan depends on. Strides count entries."""
 
-    adjacent: bool
+    n: int
+    d: int
+    row_stride: int
+    column_stride: int
+    itemsize: int
+    address: int
+    weighted: bool
+    interpreted: bool
+
+    @property
+    def adjacent(self) -> bool:
+        return self.column_stride == 1 or self.d == 1
+
+    @property
+    def layout(self) -> str:
+        """The block's entry in ``SHAPES``."""
+        if not self.adjacent:
+            return "strided"
+        return "narrow" if self.d <= SHAPES["narrow"].columns else "wide"
+
+
+class Tiling(NamedTuple):
+    """What is compiled into the summing kernel. Neither n nor K has a say in it."""
+
+    # Entries in one load.
     group: int
     columns: int
     rows: int
     depth: int
     warps: int
+    registers: int
+
+
+class Cut(NamedTuple):
+    """The pieces, of up to 2^log_length rows; see the kernels."""
+
     scan: bool
     log_length: int
-    pieces: int
+
+    def pieces(self, n: int, classes: int) -> int:
+        stretches = ((n - 1) >> self.log_length) + 1
+        return stretches * classes if self.scan else stretches + min(classes, n)
 
 
 def _log_above(value: float) -> int:
     return max(int(value) - 1, 0).bit_length()
 
 
-def layout(d: int, column_stride: int) -> str:
-    """The entry of ``SHAPES`` for a matrix on a device."""
-    if column_stride != 1 and d > 1:
-        return "strided"
-    return "narrow" if d <= SHAPES["narrow"].columns else "wide"
+def plan(block: Block, reduction: Reduction) -> tuple[Tiling, Cut]:
+    shape = INTERPRETED if block.interpreted else SHAPES[block.layout]
+    tiling = _tiling(block, reduction, shape)
+    return tiling, _cut(block, reduction, shape, tiling)
 
 
-def plan(
-    size: tuple[int, int], strides: tuple[int, int], itemsize: int, reduction: Reduction,
-    interpreted: bool,
-) -> Plan:  # fmt: skip
-    """The plan for a matrix with the given strides, in entries."""
-    (n, d), classes = size, reduction.classes
-    name = layout(d, strides[1])
-    shape, adjacent = SHAPES["interpreted" if interpreted else name], name != "strided"
-    columns = min(shape.columns, 1 << _log_above(d))
-    per_thread = shape.per_thread
-    if not interpreted:
-        # One load of 16 bytes, unless the sums of that many entries would not fit the registers.
-        crowded = reduction.kind is Comoments and reduction.omit
-        per_thread = min(per_thread, 16 // itemsize if adjacent else 8, 4 if crowded else 8)
-    rows = max(32 * shape.warps * per_thread // columns, 1)
-    scan = classes <= shape.few or (classes * n * d <= VISITS and not interpreted)
+def _tiling(block: Block, reduction: Reduction, shape: Shape) -> Tiling:
+    columns = min(shape.columns, 1 << _log_above(max(block.d, 4)))
+    # Where each entry has a count or an address of its own, a thread's registers hold four.
+    group = min(shape.per_thread, 16 // block.itemsize, 4 if reduction.omit else 8)
+    if block.d % group or block.row_stride % group or block.address % 16 or not block.adjacent:
+        group = 1
+    per_thread = group if group > 1 else min(shape.per_thread, 4, 16 // block.itemsize)
+    rows = 32 * shape.warps * (shape.per_thread if block.interpreted else per_thread) // columns
+    plain = reduction.kind is Moments and not (reduction.omit or block.weighted)
+    registers = shape.registers if plain and group * block.itemsize == 16 else REGISTERS
+    return Tiling(group, columns, max(rows, 1), shape.depth, shape.warps, registers)
+
+
+def _cut(block: Block, reduction: Reduction, shape: Shape, tiling: Tiling) -> Cut:
+    n, d, classes, step = block.n, block.d, reduction.classes, tiling.rows * tiling.depth
+    scan = classes <= shape.few or (classes * n * d <= VISITS and not block.interpreted)
     sharing = classes if scan else 1
-
-    busy = n * sharing * -(-d // columns) / PROGRAMS
-    wanted = min(shape.entries // columns * sharing, n if interpreted else busy)
-    scratch = max(SCRATCH_SHARE * n * d * itemsize, SCRATCH_FLOOR)
-    affordable = n * sharing * d * 8 * len(reduction.kind._fields) / scratch
-    # Below this, the merge of a piece takes longer than its rows.
-    least = rows * shape.depth * (1 if interpreted else 8)
-    log_length = _log_above(max(wanted, affordable, least))
-    stretches = ((n - 1) >> log_length) + 1
-    pieces = stretches * classes if scan else stretches + min(classes, n)
-    group = gcd(d, strides[0], 16 // itemsize) if adjacent else 1
-    return Plan(adjacent, group, columns, rows, shape.depth, shape.warps, scan, log_length, pieces)
+    length: float = shape.entries // tiling.columns * sharing
+    if not block.interpreted:
+        # Smaller input gets shorter pieces, down to where merging one takes as long as its rows.
+        length = max(min(length, n * sharing * -(-d // tiling.columns) / PROGRAMS), 8 * step)
+    scratch = max(SCRATCH_SHARE * n * d * block.itemsize, SCRATCH_FLOOR)
+    length = max(length, n * sharing * d * 8 * len(reduction.kind._fields) / scratch)
+    # The kernel counts a piece's rows in float32.
+    return Cut(scan, min(_log_above(length), 24))
