@@ -238,3 +238,12 @@ def test_the_backward_pass_needs_little_more_than_the_gradient():
     gradient(xfscore.fscore, X, y)
     peak = peak_bytes(lambda: gradient(xfscore.fscore, X, y))
     assert np.isnan(peak) or peak < 1.3 * X.nbytes
+
+
+# The compiler itself reads the .grad of the tensors that cross a graph break.
+@pytest.mark.filterwarnings("ignore:The .grad attribute of a Tensor")
+@scores
+def test_in_a_compiled_step(name):
+    X, y = data(12, 2)
+    step = torch.compile(lambda X: getattr(xfscore, name)(X.tanh(), y), backend="eager")
+    assert_near(gradient(step, X), gradient(lambda X: by_definition(name)(X.tanh(), y), X), 1e-10)

@@ -1,5 +1,6 @@
 """``group=`` with two gloo processes on loopback."""
 
+import gc
 import os
 import socket
 from datetime import timedelta
@@ -13,9 +14,16 @@ from tests.pytorch.reference import assert_fscores
 from xfscore.torch import LayerScorer, score_layers
 
 
-def check(rank, store):
+def worker(rank, store):
     os.environ["GLOO_SOCKET_IFNAME"] = next(n for _, n in socket.if_nameindex() if n[:2] == "lo")
     dist.init_process_group("gloo", f"file://{store}", timedelta(seconds=60), 2, rank)
+    check(rank)
+    # While DDP or a traceback holds the group, gloo's threads outlive it and can abort the exit.
+    gc.collect()
+    dist.destroy_process_group()
+
+
+def check(rank):
     torch.manual_seed(0)
     model = nn.Sequential(nn.Linear(3, 4), nn.BatchNorm1d(4)).eval()
     x, y, world = torch.randn(40, 3), torch.arange(40) // 5, dist.group.WORLD
@@ -40,8 +48,7 @@ def check(rank, store):
         wrapped(x[rows])
     assert_fscores(scorer.scores(world)["1"], model(x), y, 1e-4)
     assert_fscores(scorer.scores()["1"], model(x[rows]), y[rows], 1e-4)
-    dist.destroy_process_group()
 
 
 def test_uneven_ranks_agree_and_fail_together(tmp_path):
-    torch.multiprocessing.spawn(check, (tmp_path / "store",), nprocs=2)
+    torch.multiprocessing.spawn(worker, (tmp_path / "store",), nprocs=2)

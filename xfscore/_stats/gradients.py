@@ -54,7 +54,7 @@ def attach(X: Tensor, batch: Batch, rows: Rows, sums: Any, omit: bool) -> Sums:
     )
     lead = max(X.ndim - len(batch.features.shape), 1)
     values, coordinates = stored(X)
-    entries = None if coordinates is None else sparse._from_coordinates(coordinates, X.shape, lead)
+    entries = None if coordinates is None else sparse.from_coordinates(coordinates, X.shape, lead)
     varying = _Summed.apply(values, _Source(sums, rows, omit, gaps, lead, entries))
     return sums._replace(**dict(zip(_VARYING, varying, strict=False)))
 
@@ -83,7 +83,7 @@ class _Summed(torch.autograd.Function):
         # Blocks that stay in the host's cache, or that keep a device busy.
         height = max((1 << (17 if X.is_cpu else 22)) // d, 1)
         gradient, top = X.new_empty((n, d)), 0
-        for slab in dense._slabs(X, source.lead, 0, n, height):
+        for slab in dense.slabs(X, source.lead, 0, n, height):
             x = slab.reshape(-1, d)
             span = slice(top, top := top + len(x))
             line.at(x, span, out=gradient[span])

@@ -6,12 +6,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from xfscore._arrays import namespace
+from xfscore._arrays import namespace, untraced
 from xfscore._engines import Engine
 from xfscore._stats import ClassStats, NanPolicy, formulas, gradients
 from xfscore._sums import each
 
 
+@untraced
 def fscore_loss(
     X: Tensor,
     y: Any,
@@ -61,13 +62,8 @@ def fscore_loss(
         raise TypeError(f"X is a {type(X).__name__}. Pass a tensor, or use xfscore.fscore.")
     if not 0 < eps < inf:
         raise ValueError(f"eps={eps!r} leaves constant features undefined. Pass a positive number.")
-    # The engines cannot be traced. Disabling them only here spares the import of the compiler.
-    loss = torch.compiler.disable(_loss) if torch.compiler.is_compiling() else _loss
-    return loss(X, y, eps, nan_policy=nan_policy, ignore_index=ignore_index, engine=engine)
-
-
-def _loss(X: Tensor, y: Any, eps: float, **options: Any) -> Tensor:
-    stats = ClassStats(**options)._only(X, y, None, differentiable=True, compares=False)
+    stats = ClassStats(nan_policy=nan_policy, ignore_index=ignore_index, engine=engine)
+    stats._add(X, y, None, differentiable=True, screen=False)
     dtype = torch.promote_types(X.dtype, torch.float32)
     sums: Any = stats._sums
     sizes = [] if sums is None else namespace(sums.count).max(sums.count, axis=1).tolist()
