@@ -118,7 +118,7 @@ def sum_pieces(
 ):  # fmt: skip
     """Writes the sums of one piece and one block of columns to ``parts``, (pieces, fields, d).
 
-    d and the row stride come in units of ``GROUP``, which tells the compiler how wide a load may be.
+    d and the row stride come in units of ``GROUP``, so the compiler knows how wide to load.
     """
     d, row_stride = groups * GROUP, row_groups * GROUP
     program, blocks = tl.program_id(0).to(tl.int64), (d + (COLUMNS - 1)) // COLUMNS
@@ -149,7 +149,7 @@ def sum_pieces(
     at, missing = length * 0, length
     while (missing != 0) & (at < length):
         entry = _listed(listing, at + lane, length)
-        x, live, w, t = _fetch(
+        x, live, _w, t = _fetch(
             origin, wanted, row_stride, weights, target, entry, at + lane, stretch
         )
         value = _comparable(x).to(tl.float64)

@@ -1,0 +1,261 @@
+"""What only a CUDA device can show.
+
+Scores, options, sparse input, gradients, autocast, ``score_layers`` and NCCL are tested beside
+their counterparts on the host, through the ``backend`` fixture or the ``gpu`` marker.
+"""
+
+import os
+import shutil
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+import xfscore
+from tests import oracle
+from tests.backends import engines_used, on
+from tests.samples import KINDS, peak_bytes, sample, weights_for
+
+on_cuda = on(lambda b: b.device == "cuda")
+on_triton = on(lambda b: b.device == "cuda" and b.engine == "triton")
+on_torch = on(lambda b: b.device == "cuda" and b.library == "torch")
+on_torch_triton = on(lambda b: b.name == "torch-cuda-triton")
+each_kind = pytest.mark.parametrize("name", KINDS)
+
+
+@pytest.fixture(autouse=True)
+def _give_memory_back():
+    # Several processes share the device, and each library keeps what it has once allocated.
+    yield
+    torch.cuda.empty_cache()
+    if cupy := sys.modules.get("cupy"):
+        cupy.get_default_memory_pool().free_all_blocks()
+
+
+def large(backend, data, dtype, order="C"):
+    """A sample's matrix, drawn on the device."""
+    small = torch.tensor(data.small[:, data.columns], device=backend.device).to(dtype)
+    rows = torch.tensor(data.rows, device=backend.device)
+    X = small.index_select(0, rows) if order == "C" else small.T.index_select(1, rows).T
+    if backend.library == "torch":
+        return X
+    import cupy
+
+    return cupy.from_dlpack(X)
+
+
+def side_stream(backend):
+    """Makes a new stream current, which does not wait for the default one."""
+    if backend.library == "torch":
+        return torch.cuda.stream(torch.cuda.Stream())
+    import cupy
+
+    return cupy.cuda.Stream(non_blocking=True)
+
+
+def run_script(name, *prefix, **environment):
+    command = [*prefix, sys.executable, "-m", "tests.gpu.scripts", name]
+    root, env = Path(__file__).parents[2], os.environ | environment
+    done = subprocess.run(command, cwd=root, env=env, capture_output=True, text=True, timeout=400)
+    assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-3000:]
+
+
+@on_triton
+def test_triton_is_the_default(backend):
+    data = sample()
+    with engines_used() as used:
+        scores = xfscore.fscore(backend.asarray(data.X), data.y)
+    assert used == ["triton"]
+    data.check("fscore", backend.result(scores))
+
+
+VIEWS = {
+    "unaligned": lambda X: X[1:, 1:],
+    "padded": lambda X: X[:, :128],
+    "every other row": lambda X: X[::2],
+    "every third column": lambda X: X[:, ::3],
+    "one column": lambda X: X[:, 5:6],
+    "reversed rows": lambda X: X[::-1],
+    "reversed columns": lambda X: X[:, ::-1],
+}
+
+
+@on_cuda
+@pytest.mark.parametrize("view", VIEWS)
+def test_views(backend, view):
+    if backend.library == "torch" and "reversed" in view:
+        pytest.skip("torch has no negative strides")
+    X, view = sample(120, 136).array(np.float32), VIEWS[view]
+    y = np.arange(len(view(X))) % 3
+    scores = backend.score(xfscore.fscore, view(backend.asarray(X)), y)
+    oracle.assert_exact("fscore", scores, view(X), y)
+
+
+@on_torch
+@each_kind
+def test_bfloat16(backend, name):
+    data = sample(50_001, 264, 10)
+    X = large(backend, data, torch.bfloat16)
+    data.check(name, backend.score(oracle.function(name), X, data.y))
+
+
+@on_cuda
+@pytest.mark.parametrize(("order", "classes"), [("C", 10), ("F", 2), ("F", 13)])
+def test_more_than_two_to_the_31_entries(backend, order, classes):
+    data = sample(1_100_003, 2048, classes)
+    X = large(backend, data, torch.float16, order)
+    assert X.shape[0] * X.shape[1] > 2**31
+    data.check("fscore", backend.score(xfscore.fscore, X, data.y))
+
+
+@on_cuda
+@pytest.mark.parametrize("classes", [2, 20])
+def test_x_is_still_being_written_on_a_side_stream(backend, classes):
+    data = sample(20_000, 256, classes)
+    source, y = backend.asarray(data.array(np.float32)), backend.asarray(data.y)
+    X, busy = source * 0, backend.asarray(np.zeros(1 << 27, np.float32))
+
+    def scores():
+        # With classes, nothing waits for the stream before the kernels are launched.
+        stats = xfscore.ClassStats(classes=range(classes), engine=backend.engine)
+        return backend.result(stats.update(X, y).fscore())
+
+    assert not scores().any()
+    torch.cuda.synchronize()
+    with side_stream(backend):
+        # The first round also fills the stream's memory pool, which may wait for the device.
+        for _ in range(2):
+            X[...] = 0
+            for _ in range(300):
+                busy += 1
+            X[...] = source
+            data.check("fscore", scores())
+
+
+@on_triton
+@each_kind
+@pytest.mark.parametrize("classes", [2, 100])
+def test_repeated_calls_give_the_same_bits(backend, name, classes):
+    rng = np.random.default_rng(0)
+    X = backend.asarray(np.tile(rng.random((100_003, 8), np.float32), 33))
+    y = rng.integers(0, classes, 100_003)
+
+    def bits(_):
+        result = backend.result(oracle.function(name)(X, y, engine="triton"))
+        scores = result[0] if isinstance(result, tuple) else result
+        assert scores.tolist() == scores[:8].tolist() * 33
+        return scores.tobytes()
+
+    first = bits(None)
+    with ThreadPoolExecutor(4) as pool:
+        assert set(pool.map(bits, range(12))) == {first}
+
+
+class HostResults(torch.overrides.TorchFunctionMode):
+    """Notes the size of the largest thing that torch hands to the host."""
+
+    largest = 0
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        result = function(*args, **(kwargs or {}))
+        if isinstance(result, np.ndarray) or (isinstance(result, torch.Tensor) and result.is_cpu):
+            self.largest = max(self.largest, result.nbytes)
+        return result
+
+
+@on_cuda
+@each_kind
+def test_x_never_reaches_the_host(backend, name):
+    data = sample(200_000, 256)
+    X, y = large(backend, data, torch.float32), backend.asarray(data.y)
+    with HostResults() as seen:
+        allocated = peak_bytes(lambda: oracle.function(name)(X, y, engine=backend.engine))
+    assert max(allocated, seen.largest) < X.nbytes / 100
+
+
+@on_torch_triton
+@pytest.mark.filterwarnings("ignore:Synchronization debug mode is a prototype")
+@pytest.mark.parametrize("kind", [xfscore.ClassStats, xfscore.CountStats])
+@pytest.mark.parametrize(("n", "classes"), [(256, 10), (30_000, 10), (256, 3000)])
+@pytest.mark.parametrize("options", [False, True])
+def test_an_update_with_classes_does_not_wait(backend, kind, n, classes, options):
+    data = sample(n, 768, 10, missing=0.1 * options)
+    X, y = backend.asarray(data.array(np.float32)), backend.asarray(data.y)
+    weights = weights_for(n) if options else np.ones(n)
+    given = backend.asarray(weights) if options else None
+    settings = {"nan_policy": "omit", "ignore_index": -100} if options else {}
+    stats = kind(classes=range(classes), **settings)
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        stats.update(X, y, sample_weight=given).update(X, y, sample_weight=given)
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    name = "chi2" if kind is xfscore.CountStats else "f_classif"
+    data.check(name, backend.result(getattr(stats, name)()), sample_weight=2 * weights)
+
+
+@on_triton
+@pytest.mark.parametrize("order", "CF")
+def test_new_sizes_compile_nothing(backend, monkeypatch, order):
+    from xfscore._engines.cuda import kernels
+
+    launched = set()
+    for kernel in (kernels.sum_pieces, kernels.merge_pieces):
+
+        def run(*args, run=kernel.run, **options):
+            launched.add(run(*args, **options).hash)
+
+        monkeypatch.setattr(kernel, "run", run)
+    for n, classes in [(16, 2), (17, 3), (256, 16), (4099, 7), (100_000, 2), (100_001, 200)]:
+        data = sample(n, 256, classes)
+        X = data.array(np.float32).copy(order)
+        data.check("fisher_score", backend.score(xfscore.fisher_score, X, data.y))
+    assert len(launched) == 2
+
+
+@on_torch
+@each_kind
+def test_extra_device_memory(backend, name):
+    (n, d), classes = (500_000, 2048), 10
+    data = sample(n, d, classes)
+    X, y = large(backend, data, torch.float32), backend.asarray(data.y)
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_allocated()
+    data.check(name, backend.score(oracle.function(name), X, y))
+    assert torch.cuda.max_memory_allocated() - before < X.nbytes / 20 + 64 * n + 256 * classes * d
+
+
+@on_cuda
+def test_a_device_that_is_not_current(backend):
+    if torch.cuda.device_count() < 2:
+        pytest.skip("needs two devices")
+    data = sample(5000, 256, 10)
+    with torch.cuda.device(1):
+        X = backend.asarray(data.X)
+    scores = xfscore.fscore(X, data.y, engine=backend.engine)
+    assert (scores.device, torch.cuda.current_device()) == (X.device, 0)
+    with torch.cuda.device(1):
+        data.check("fscore", backend.result(scores))
+
+
+@pytest.mark.gpu
+def test_cupy_without_torch():
+    run_script("cupy_alone")
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("tool", ["memcheck", "racecheck"])
+def test_compute_sanitizer_is_clean(tool):
+    if not (sanitizer := shutil.which("compute-sanitizer")):
+        pytest.skip("compute-sanitizer is not on the PATH")
+    # Libraries probe the driver with calls that may fail. Without torch's pool, each array has an
+    # allocation of its own, whose bounds the sanitizer knows.
+    options = "--error-exitcode=1 --report-api-errors=no --target-processes=application-only"
+    run_script(
+        "ragged_launches", sanitizer, f"--tool={tool}", "--kernel-name", "kns=_pieces",
+        *options.split(), PYTORCH_NO_CUDA_MEMORY_CACHING="1",
+    )  # fmt: skip
