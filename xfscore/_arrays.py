@@ -2,15 +2,17 @@
 
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from functools import cache
-from typing import Any, NamedTuple, TypeAlias
+from functools import cache, wraps
+from typing import Any, NamedTuple, ParamSpec, TypeAlias, TypeVar
 
 import array_api_compat as compat
 import numpy as np
 
 Array: TypeAlias = Any
+P = ParamSpec("P")
+R = TypeVar("R")
 
 # NumPy has no bfloat16, so the view of such a tensor carries its bits under this dtype.
 BFLOAT16 = np.dtype([("bfloat16", np.uint16)])
@@ -24,6 +26,19 @@ def namespace(array: Array) -> Any:
 def is_tensor(value: object) -> bool:
     torch = sys.modules.get("torch")
     return torch is not None and isinstance(value, torch.Tensor)
+
+
+def untraced(function: Callable[P, R]) -> Callable[P, R]:
+    """Keeps ``torch.compile`` out of a function, whose NumPy calls it would try to translate."""
+
+    @wraps(function)
+    def call(*arguments: P.args, **options: P.kwargs) -> R:
+        torch = sys.modules.get("torch")
+        if torch is not None and torch.compiler.is_compiling():
+            return torch.compiler.disable(function)(*arguments, **options)
+        return function(*arguments, **options)
+
+    return call
 
 
 def view_tensor(tensor: Array) -> np.ndarray:
@@ -166,6 +181,6 @@ def add_at(array: Array, indices: Array, values: Array) -> None:
 def mark(flags: Array, indices: Array) -> None:
     """Sets entries of a NumPy, torch or CuPy array to one, without waiting for its device."""
     if is_tensor(flags):
-        flags.index_fill_(0, indices, 1)
+        flags.index_fill_(0, indices, True)
     else:
-        flags[indices] = 1
+        flags[indices] = True

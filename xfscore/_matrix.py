@@ -30,6 +30,10 @@ class Dense(NamedTuple):
     # For columns that are read in their order in memory: the position there of each feature.
     positions: Array | None = None
 
+    @property
+    def work(self) -> int:
+        return self.shape[0] * self.shape[1]
+
     def blocks(self, rows: slice, columns: slice, height: int) -> Iterator[tuple[slice, Array]]:
         """The blocks with their rows. A view comes in one piece, whatever the height."""
         if self.read is None:
@@ -67,3 +71,8 @@ class Compressed(NamedTuple):
     indptr: Array
     indices: Array
     data: Array
+
+    @property
+    def work(self) -> int:
+        """The dense entries that take NumPy about as long."""
+        return 8 * self.data.shape[0]

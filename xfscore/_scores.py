@@ -2,12 +2,13 @@
 
 from typing import Any
 
-from xfscore._arrays import Array
+from xfscore._arrays import Array, untraced
 from xfscore._docs import documented
 from xfscore._engines import Engine
 from xfscore._stats import ClassStats, CountStats, NanPolicy, RegressionStats, TestResult
 
 
+@untraced
 @documented
 def fscore(
     X: Any,
@@ -24,9 +25,9 @@ def fscore(
 
     ``sum_c (m_c - m)^2 / sum_c v_c``, with class means m_c, sample variances v_c and the mean m of
     all rows: Chen and Lin's F-score for two classes, and Xie's extension for more. A constant
-    feature scores 0, and one that is constant only within each class scores infinity. Each class has
-    one vote, so that with more than two a very small class raises a warning. Differentiable in a
-    tensor X.
+    feature scores 0, and one that is constant only within each class scores infinity. Each class
+    has one vote, so that with more than two a very small class raises a warning. Differentiable in
+    a tensor X.
 
     Parameters
     ----------
@@ -47,11 +48,12 @@ def fscore(
     array([4., 0.])
     """
     stats = ClassStats(nan_policy=nan_policy, ignore_index=ignore_index, engine=engine)
-    return stats._only(X, y, sample_weight, differentiable=True).fscore(
+    return stats._add(X, y, sample_weight, differentiable=True).fscore(
         per_class=per_class, signed=signed
     )
 
 
+@untraced
 @documented
 def fisher_score(
     X: Any,
@@ -64,10 +66,11 @@ def fisher_score(
     nan_policy: NanPolicy = "raise",
     engine: Engine | None = None,
 ) -> Array:
-    """The Fisher score of each feature: the sum of squares between classes over that within them.
+    """The Fisher score of each feature: the sum of squares between over that within classes.
 
     ``sum_c n_c (m_c - m)^2 / sum_c (n_c - 1) v_c``, with class sizes n_c, means m_c and sample
-    variances v_c. It is what LIBSVM's ``fselect.py`` prints as "F-score". Differentiable in a tensor X.
+    variances v_c. It is what LIBSVM's ``fselect.py`` prints as "F-score". Differentiable in a
+    tensor X.
 
     Parameters
     ----------
@@ -88,11 +91,12 @@ def fisher_score(
     array([6., 0.])
     """
     stats = ClassStats(nan_policy=nan_policy, ignore_index=ignore_index, engine=engine)
-    return stats._only(X, y, sample_weight, differentiable=True).fisher_score(
+    return stats._add(X, y, sample_weight, differentiable=True).fisher_score(
         per_class=per_class, signed=signed
     )
 
 
+@untraced
 @documented
 def f_classif(
     X: Any,
@@ -129,9 +133,10 @@ def f_classif(
     TestResult(statistic=array([24.,  0.]), pvalue=array([0.00804989, 1.        ]))
     """
     stats = ClassStats(nan_policy=nan_policy, ignore_index=ignore_index, engine=engine)
-    return stats._only(X, y, sample_weight).f_classif(per_class=per_class, signed=signed)
+    return stats._add(X, y, sample_weight).f_classif(per_class=per_class, signed=signed)
 
 
+@untraced
 @documented
 def chi2(
     X: Any,
@@ -144,11 +149,11 @@ def chi2(
     nan_policy: NanPolicy = "raise",
     engine: Engine | None = None,
 ) -> TestResult:
-    """The chi-squared statistic of each non-negative feature's totals by class, and its p-value.
+    """The chi-squared of each non-negative feature's totals by class, and its p-value.
 
     ``sum_c (O_c - E_c)^2 / E_c`` on K - 1 degrees of freedom, where O_c is the feature's total in
-    class c and E_c the share n_c / n of its total in all rows. It replaces scikit-learn's function of
-    the same name. For the test of a term's presence, see `xfscore.text.chi_square`.
+    class c and E_c the share n_c / n of its total in all rows. It replaces scikit-learn's function
+    of the same name. For the test of a term's presence, see `xfscore.text.chi_square`.
 
     Parameters
     ----------
@@ -169,9 +174,10 @@ def chi2(
     array([6., 0.])
     """
     stats = CountStats(nan_policy=nan_policy, ignore_index=ignore_index, engine=engine)
-    return stats._only(X, y, sample_weight).chi2(per_class=per_class, signed=signed)
+    return stats._add(X, y, sample_weight).chi2(per_class=per_class, signed=signed)
 
 
+@untraced
 @documented
 def r_regression(
     X: Any,
@@ -206,11 +212,12 @@ def r_regression(
     array([0.88571429])
     """
     stats = RegressionStats(nan_policy=nan_policy, ignore_index=ignore_index, engine=engine)
-    return stats._only(X, y, sample_weight, differentiable=True).r_regression(
+    return stats._add(X, y, sample_weight, differentiable=True).r_regression(
         center=center, force_finite=force_finite
     )
 
 
+@untraced
 @documented
 def f_regression(
     X: Any,
@@ -245,4 +252,4 @@ def f_regression(
     TestResult(statistic=array([14.56060606]), pvalue=array([0.01884548]))
     """
     stats = RegressionStats(nan_policy=nan_policy, ignore_index=ignore_index, engine=engine)
-    return stats._only(X, y, sample_weight).f_regression(center=center, force_finite=force_finite)
+    return stats._add(X, y, sample_weight).f_regression(center=center, force_finite=force_finite)

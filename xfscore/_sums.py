@@ -74,7 +74,7 @@ class Rows(NamedTuple):
     weights: Array | None = None
     target: Array | None = None
 
-    def part(self, span: slice) -> "Rows":
+    def part(self, span: slice | Array) -> "Rows":
         return Rows(*(None if field is None else field[span] for field in self))
 
 
@@ -100,9 +100,21 @@ def columns(sums: S, chosen: slice | Array) -> S:
     return each(lambda field: field if field.shape[1] == 1 else field[:, chosen], sums)
 
 
+def counts(sums: Sums) -> Array:
+    """The count for each class and feature."""
+    return sums.count + namespace(sums.count).zeros_like(sums.shift)
+
+
 def divisor(count: Array) -> Array:
     """The count with 1 for 0, to divide sums that are 0 there."""
     return namespace(count).where(count > 0, count, 1.0)
+
+
+def halves(values: Array) -> tuple[Array, Array]:
+    """Each float64 as a sum of two with at most 26 significant bits (Veltkamp's split)."""
+    scaled = values * (2.0**27 + 1)
+    high = scaled - (scaled - values)
+    return high, values - high
 
 
 def heaviest(count: Array, field: Array) -> Array:
@@ -162,7 +174,7 @@ def merged_into(sums: S, part: S, slots: Array, empty: bool = False) -> S:
 
 # Sums around zero serve while the sum of squares is at most this many times the part of it that
 # is left after centring, and for counts while their mean is below it.
-_TOLERATED = 1024.0
+_TOLERATED = 512.0
 
 
 def imprecise(sums: Sums) -> Array:

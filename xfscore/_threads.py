@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import cache
 from typing import Any, TypeVar
 
@@ -53,7 +54,10 @@ def run_all(function: Callable[[Task], Result], tasks: Sequence[Task]) -> list[R
             waiting.clear()
 
     # The caller works too, so a busy pool slows a call down but never blocks it.
-    helpers = [_pool().submit(work) for _ in range(min(thread_count(), len(tasks)) - 1)]
+    helpers = []
+    with suppress(RuntimeError):  # The pool takes no work once the main thread has ended.
+        for _ in range(min(thread_count(), len(tasks)) - 1):
+            helpers.append(_pool().submit(work))
     try:
         work()
     finally:

@@ -8,7 +8,7 @@ it; df = A + B. Logarithms are natural. A term in no row scores 0, except in `te
 
 from typing import Any
 
-from xfscore._arrays import Array
+from xfscore._arrays import Array, untraced
 from xfscore._docs import documented
 from xfscore._engines import Engine
 from xfscore._stats import CountStats, NanPolicy
@@ -27,6 +27,7 @@ __all__ = [
 ]
 
 
+@untraced
 @documented
 def term_frequency(
     X: Any,
@@ -58,9 +59,10 @@ def term_frequency(
     array([5.])
     """
     stats = CountStats(nan_policy=nan_policy, ignore_index=ignore_index, engine=engine)
-    return stats._only(X, y, sample_weight, compares=False).term_frequency()
+    return stats._add(X, y, sample_weight, screen=False).term_frequency()
 
 
+@untraced
 @documented
 def document_frequency(
     X: Any,
@@ -92,9 +94,10 @@ def document_frequency(
     array([4.])
     """
     stats = CountStats(nan_policy=nan_policy, ignore_index=ignore_index, engine=engine)
-    return stats._only(X, y, sample_weight, compares=False).document_frequency()
+    return stats._add(X, y, sample_weight, screen=False).document_frequency()
 
 
+@untraced
 @documented
 def tfidf(
     X: Any,
@@ -126,9 +129,10 @@ def tfidf(
     array([4.58145366])
     """
     stats = CountStats(nan_policy=nan_policy, ignore_index=ignore_index, engine=engine)
-    return stats._only(X, y, sample_weight, compares=False).tfidf()
+    return stats._add(X, y, sample_weight, screen=False).tfidf()
 
 
+@untraced
 @documented
 def term_entropy(
     X: Any,
@@ -141,8 +145,9 @@ def term_entropy(
 ) -> Array:
     """The entropy of the class among the rows with each term. **Lower is better.**
 
-    ``-sum_c P(c|t) log P(c|t)``, with P(c|t) = A / df. A term in no row scores log K, the worst. All
-    terms that are confined to one class tie at 0, however rare: `information_gain` tells them apart.
+    ``-sum_c P(c|t) log P(c|t)``, with P(c|t) = A / df. A term in no row scores log K, the worst.
+    All terms that are confined to one class tie at 0, however rare: `information_gain` tells them
+    apart.
 
     Parameters
     ----------
@@ -162,9 +167,10 @@ def term_entropy(
     array([0.56233514])
     """
     stats = CountStats(nan_policy=nan_policy, ignore_index=ignore_index, engine=engine)
-    return stats._only(X, y, sample_weight).term_entropy()
+    return stats._add(X, y, sample_weight).term_entropy()
 
 
+@untraced
 @documented
 def mutual_information(
     X: Any,
@@ -201,9 +207,10 @@ def mutual_information(
     array([ 0.62860866, -0.47000363,        -inf])
     """
     stats = CountStats(nan_policy=nan_policy, ignore_index=ignore_index, engine=engine)
-    return stats._only(X, y, sample_weight).mutual_information(reduce=reduce)
+    return stats._add(X, y, sample_weight).mutual_information(reduce=reduce)
 
 
+@untraced
 @documented
 def information_gain(
     X: Any,
@@ -236,9 +243,10 @@ def information_gain(
     array([0.22314355])
     """
     stats = CountStats(nan_policy=nan_policy, ignore_index=ignore_index, engine=engine)
-    return stats._only(X, y, sample_weight).information_gain()
+    return stats._add(X, y, sample_weight).information_gain()
 
 
+@untraced
 @documented
 def chi_square(
     X: Any,
@@ -252,8 +260,8 @@ def chi_square(
 ) -> Array:
     """The chi-squared statistic of each term's presence against each class.
 
-    ``n (AD - BC)^2 / ((A + B)(C + D)(A + C)(B + D))``, without continuity correction; 0 for a term in
-    every row.
+    ``n (AD - BC)^2 / ((A + B)(C + D)(A + C)(B + D))``, without continuity correction; 0 for a term
+    in every row.
 
     Parameters
     ----------
@@ -274,9 +282,10 @@ def chi_square(
     array([3.40277778, 0.625     , 1.66666667])
     """
     stats = CountStats(nan_policy=nan_policy, ignore_index=ignore_index, engine=engine)
-    return stats._only(X, y, sample_weight).chi_square(reduce=reduce)
+    return stats._add(X, y, sample_weight).chi_square(reduce=reduce)
 
 
+@untraced
 @documented
 def correlation_coefficient(
     X: Any,
@@ -290,7 +299,8 @@ def correlation_coefficient(
 ) -> Array:
     """The square root of `chi_square`, with the sign of AD - BC.
 
-    It is positive for the terms that speak for a class, and negative for those that speak against it.
+    It is positive for the terms that speak for a class, and negative for those that speak against
+    it.
 
     Parameters
     ----------
@@ -311,9 +321,10 @@ def correlation_coefficient(
     array([ 1.84466197, -0.79056942, -1.29099445])
     """
     stats = CountStats(nan_policy=nan_policy, ignore_index=ignore_index, engine=engine)
-    return stats._only(X, y, sample_weight).correlation_coefficient(reduce=reduce)
+    return stats._add(X, y, sample_weight).correlation_coefficient(reduce=reduce)
 
 
+@untraced
 @documented
 def expected_cross_entropy(
     X: Any,
@@ -346,4 +357,4 @@ def expected_cross_entropy(
     array([0.14158223])
     """
     stats = CountStats(nan_policy=nan_policy, ignore_index=ignore_index, engine=engine)
-    return stats._only(X, y, sample_weight).expected_cross_entropy()
+    return stats._add(X, y, sample_weight).expected_cross_entropy()

@@ -2,7 +2,7 @@
 
 An engine is a module with ``add_dense(X, rows, reduction, sums)``, which returns ``sums`` (zeros
 for None) with the rows of X added, and may change them in place. One that takes sparse X also has
-``sum_entries(X, rows, reduction)``.
+``sum_entries``, which ``sparse.reduce`` describes.
 """
 
 import importlib
@@ -40,17 +40,14 @@ def _obstacle(engine: Engine, X: Dense | Compressed) -> str | None:
 
 
 def choose(X: Dense | Compressed, wanted: Engine | None, earlier: int) -> Engine:
-    """The engine for X, which follows ``earlier`` entries. It depends on no earlier call."""
-    entries = X.data.shape[0] if isinstance(X, Compressed) else X.shape[0] * X.shape[1]
+    """The engine for X, after ``earlier`` work in its stream. No other call has a say."""
     engine: Engine
     if wanted is not None:
         if obstacle := _obstacle(wanted, X):
-            raise RuntimeError(
-                f"engine={wanted!r} cannot run here: {obstacle}. Leave engine out to get one that can."
-            )
+            raise RuntimeError(f"engine={wanted!r} cannot run here: {obstacle}. Leave engine out.")
         engine, reason = wanted, "asked for"
     elif X.place.xp is np:
-        small = earlier + entries < SMALL
+        small = earlier + X.work < SMALL
         engine, reason = ("portable", "small input") if small else ("numba", "host memory")
     elif obstacle := _obstacle("triton", X):
         engine, reason = "portable", f"not triton, since {obstacle}"

@@ -15,6 +15,7 @@ from xfscore._sums import (
     Rows,
     Sums,
     each,
+    halves,
     heaviest,
     imprecise,
     merged_into,
@@ -55,7 +56,7 @@ def add_dense(X: Dense, rows: Rows, reduction: Reduction, sums: Sums | None) -> 
     return sums
 
 
-def _around_zero(X: np.ndarray, rows: Rows, reduction: Reduction) -> Sums | None:
+def _around_zero(X: Array, rows: Rows, reduction: Reduction) -> Sums | None:
     """The sums in a handful of NumPy calls; None unless they are finite and precise as they are."""
     x = widened(X).astype(np.float64)
     member = (rows.codes == np.arange(reduction.classes)[:, None]).astype(np.float64)
@@ -154,13 +155,14 @@ def _sum_tiles(
     return Comoments(*moments, *(xp.broadcast_to(field, shift.shape) for field in fields))
 
 
-def sum_entries(X: Compressed, rows: Rows, reduction: Reduction) -> Sums:
+def sum_entries(X: Compressed, rows: Rows, reduction: Reduction, long: bool) -> Sums:
     """See ``sparse.reduce``."""
     X = canonical(X)
     place, xp, d = X.place, X.place.xp, X.shape[1]
     sums = reduction.zeros(place, d)
     first_cells, skips = rows.codes * d, bool(xp.min(rows.codes) < 0)
     flat = each(lambda field: xp.reshape(field, (-1,)), sums)
+    tails = [place.zeros(long * flat.linear.shape[0]) for _ in range(2)]
     for span in spans(X.data.shape[0], _budget(place, 8 * X.data.shape[0])):
         line, across = lines_of(X, span), xp.astype(X.indices[span], place.index)
         row, column = (line, across) if X.by_row else (across, line)
@@ -177,11 +179,17 @@ def sum_entries(X: Compressed, rows: Rows, reduction: Reduction) -> Sums:
                 add_at(flat.y_linear, cell, missing * t)
                 add_at(flat.y_square, cell, missing * t * t)
         wx = w * x
-        add_at(flat.linear, cell, wx)
         if isinstance(flat, Counts):
-            add_at(flat.present, cell, xp.where(x < 0, -xp.inf, w * xp.astype(x > 0, place.real)))
+            term = xp.where(x < 0, -xp.inf, w * xp.astype(x > 0, place.real))
         else:
-            add_at(flat.square, cell, wx * x)
+            term = wx * x
+        for field, tail, values in zip(flat[2:4], tails, (wx, term), strict=True):
+            if long:  # Halves of repeated values add up without rounding.
+                values, low = halves(values)
+                add_at(tail, cell, low)
+            add_at(field, cell, values)
         if isinstance(flat, Comoments):
             add_at(flat.cross, cell, wx * t)
+    for field, tail in zip(flat[2:4], tails, strict=True) if long else ():
+        field += tail
     return sums

@@ -5,12 +5,14 @@ class has a column stored nearly in full around a large mean; such cells are wri
 the cost of their stored entries, and summed by the dense engine.
 """
 
+from collections import defaultdict
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from xfscore._arrays import Array, add_at, to_host
-from xfscore._matrix import BLOCK_ENTRIES, Compressed, as_column
+from xfscore._matrix import Compressed, Dense, as_column
 from xfscore._sums import (
     Comoments,
     Moments,
@@ -23,25 +25,32 @@ from xfscore._sums import (
 )
 from xfscore._threads import run_all, spans
 
+# Rows of a class beyond which the rounding errors of a plain running sum could show in a score.
+LONG = 1 << 14
+
 
 def reduce(engine: Any, X: Compressed, rows: Rows, reduction: Reduction) -> Sums:
     """The sums of X.
 
     The engine's ``sum_entries`` sums the stored entries around zero. In ``count``, ``y_linear`` and
-    ``y_square`` it sums the NaN entries that it omits, which are taken off the totals here.
+    ``y_square`` it sums the NaN entries that it omits, which are taken off the totals here. It is
+    told whether the sums are ``long``, and must then make up for their rounding.
     """
     place, xp = X.place, X.place.xp
-    if rows.target is None:
-        tally = place.zeros(reduction.classes + 1)
-        weights = place.zeros(X.shape[0]) + 1 if rows.weights is None else rows.weights
-        add_at(tally, rows.codes + 1, weights)
-        count = tally[1:, None]
-        sums = engine.sum_entries(X, rows, reduction)
-    else:
-        of_y = Reduction(Moments, 1, False)
-        y = engine.add_dense(as_column(rows.target), rows._replace(target=None), of_y, None)
+    tally = place.zeros(reduction.classes + 1)
+    add_at(tally, rows.codes + 1, place.zeros(X.shape[0]) + 1)
+    count, long = tally[1:, None], bool(xp.max(tally[1:]) > LONG)
+    if rows.weights is not None or rows.target is not None:
+        column = as_column(rows.weights if rows.target is None else rows.target)
+        y = engine.add_dense(
+            column, rows._replace(target=None), Reduction(Moments, len(count), False), None
+        )
         count = y.count
-        sums = engine.sum_entries(X, rows._replace(target=rows.target - y.shift[0, 0]), reduction)
+    if rows.target is None:
+        sums = engine.sum_entries(X, rows, reduction, long)
+    else:
+        centred = rows._replace(target=rows.target - y.shift[0, 0])
+        sums = engine.sum_entries(X, centred, reduction, long)
         sums = sums._replace(
             y_shift=sums.y_shift + y.shift,
             y_linear=y.linear - sums.y_linear,
@@ -61,32 +70,39 @@ def reduce(engine: Any, X: Compressed, rows: Rows, reduction: Reduction) -> Sums
     step = max((1 << 17) // X.shape[1], 1) if xp is np else reduction.classes
     found = xp.concat(run_all(redone, spans(reduction.classes, step)))
     if xp.any(found):
-        _redo(engine, canonical(X), rows, reduction, sums, *xp.nonzero(found))
+        _redo(engine, canonical(X), rows, reduction, sums, to_host(found))
     return sums
 
 
 def _redo(
-    engine: Any, X: Compressed, rows: Rows, reduction: Reduction, sums: Sums, codes: Array,
-    columns: Array,
-) -> None:  # fmt: skip
-    """Replaces the sums of some cells: each is one class of a dense matrix of one column."""
+    engine: Any, X: Compressed, rows: Rows, reduction: Reduction, sums: Sums, found: np.ndarray
+) -> None:
+    """Replaces the sums of the cells in ``found``. Classes with the same cells share one call."""
     place, xp = X.place, X.place.xp
     order, bounds = sorted_rows(rows.codes, reduction.classes)
-    sizes = bounds[codes + 1] - bounds[codes]
-    ends = xp.cumulative_sum(sizes)
-    host_ends = np.concatenate([[0], to_host(ends)])
-    cuts = np.unique(np.searchsorted(host_ends, np.arange(0, host_ends[-1], BLOCK_ENTRIES)))
-    for first, last in zip(cuts.tolist(), [*cuts[1:].tolist(), len(host_ends) - 1], strict=True):
-        if first == last:
-            continue
-        position = place.arange(int(host_ends[last] - host_ends[first])) + int(host_ends[first])
-        cell = xp.searchsorted(ends, position, side="right")
-        row = order[bounds[codes[cell] + 1] - (ends[cell] - position)]
-        values = as_column(_look_up(X, row, columns[cell]))
-        local = rows.part(row)._replace(codes=cell - first)
-        exact = engine.add_dense(values, local, reduction._replace(classes=last - first), None)
+    bounds, groups = to_host(bounds).tolist(), defaultdict(list)
+    for code in np.flatnonzero(found.any(axis=1)).tolist():
+        groups[found[code].nonzero()[0].tobytes()].append(code)
+    for members in groups.values():
+        codes = place.put(np.array(members), place.index)
+        columns = place.put(found[members[0]].nonzero()[0], place.index)
+        picks = xp.concat([order[bounds[code] : bounds[code + 1]] for code in members])
+        local = rows.part(picks)._replace(codes=xp.searchsorted(codes, rows.codes[picks]))
+        cells = _written_out(X, picks, columns)
+        exact = engine.add_dense(cells, local, reduction._replace(classes=len(members)), None)
         for field, new in list(zip(sums, exact, strict=True))[0 if reduction.omit else 1 :]:
-            field[codes[first:last], columns[first:last]] = new[:, 0]
+            field[codes[:, None], columns] = new
+
+
+def _written_out(X: Compressed, rows: Array, columns: Array) -> Dense:
+    """Some rows and columns of X, which are looked up a block at a time."""
+
+    def blocks(part: slice, panel: slice, height: int) -> Iterator[Array]:
+        # A look-up makes many temporaries.
+        for span in spans(part.stop, max(height // 8, 1), part.start):
+            yield _look_up(X, rows[span, None], columns[panel])
+
+    return Dense((rows.shape[0], columns.shape[0]), X.place, None, blocks)
 
 
 def _look_up(X: Compressed, rows: Array, columns: Array) -> Array:

@@ -11,7 +11,6 @@ import numpy as np
 from xfscore._arrays import BFLOAT16, Array, is_tensor, namespace, place_of
 from xfscore._matrix import BLOCK_ENTRIES, Dense
 
-
 _NOT_REAL = str, bytes, np.datetime64, np.timedelta64, np.complexfloating
 
 
@@ -45,14 +44,19 @@ def as_array(X: Any) -> Array:
     raise refusal(f"its dtype is {X.dtype}")
 
 
+def nulled(objects: np.ndarray, missing: Array) -> np.ndarray:
+    """Objects with None where they are missing, which NumPy reads as NaN."""
+    return np.where(missing, np.array(None), objects)
+
+
 def native(block: np.ndarray) -> np.ndarray:
     """A block of a NumPy array that the engines cannot read as it is."""
     mask, block = np.ma.getmask(block), np.ma.getdata(block, subok=False)
     if block.dtype.kind == "O":
-        block, mask = np.where(mask, None, block) if mask.any() else block, np.False_
+        block, mask = nulled(block, mask) if mask.any() else block, np.False_
         kinds = set(map(type, block.flat))
         if (pandas := sys.modules.get("pandas")) and type(pandas.NA) in kinds:
-            block = np.where(pandas.isna(block), None, block)
+            block = nulled(block, pandas.isna(block))
         try:
             # NumPy would read numbers into these.
             if any(issubclass(kind, _NOT_REAL) for kind in kinds):
@@ -76,7 +80,7 @@ def _joinable(shape: tuple[int, ...], strides: tuple[int, ...]) -> bool:
     return all(axes[i][1] == size * stride for i, (size, stride) in enumerate(axes[1:]))
 
 
-def _slabs(X: Array, lead: int, start: int, stop: int, height: int) -> Iterator[Array]:
+def slabs(X: Array, lead: int, start: int, stop: int, height: int) -> Iterator[Array]:
     """Pieces of X that hold its rows from start to stop, at most ``height`` each."""
     inner = prod(X.shape[1:lead])
     while start < stop:
@@ -87,7 +91,7 @@ def _slabs(X: Array, lead: int, start: int, stop: int, height: int) -> Iterator[
             yield X[item : item + whole, ...]
         else:
             end = min(stop, (item + 1) * inner)
-            yield from _slabs(X[item, ...], lead - 1, skipped, end - item * inner, height)
+            yield from slabs(X[item, ...], lead - 1, skipped, end - item * inner, height)
         start = end
 
 
@@ -123,7 +127,7 @@ def read(X: Array, lead: int) -> Dense:
 
     def blocks(rows: slice, columns: slice, height: int) -> Iterator[Array]:
         chosen = X[..., columns] if columns_join else X
-        for slab in _slabs(chosen, lead, rows.start, rows.stop, height):
+        for slab in slabs(chosen, lead, rows.start, rows.stop, height):
             yield xp.reshape(slab if readable else native(slab), (-1, columns.stop - columns.start))
 
     if not readable and n * d <= BLOCK_ENTRIES // 4:

@@ -70,26 +70,22 @@ def _range(values: Array) -> tuple[int, int]:
 def _from_numbers(y: Array) -> tuple[Any, Array, bool]:
     """The table's values, each row's pointer into it, and whether any pointer is negative."""
     xp = namespace(y)
-    kind = "f" if is_tensor(y) and y.is_floating_point() else getattr(y.dtype, "kind", "i")
-    whole = (
-        _mapped(lambda part: part.astype(np.int64), y)
-        if xp is np and y.dtype != np.int64
-        else xp.astype(y, xp.int64, copy=False)
-    )
-    exact = not (kind == "f" or (kind == "u" and y.itemsize == 8)) or bool((whole == y).all())
-    if exact:
+    dtype, whole = to_host(y[:0]).dtype if is_tensor(y) else y.dtype, y
+    if xp is not np:
+        whole = xp.astype(y, xp.int64, copy=False)
+    elif dtype != np.int64:
+        whole = _mapped(lambda part: part.astype(np.int64), y)
+    # Whole numbers in a short range point into the table as they are.
+    if np.can_cast(dtype, np.int64) or (whole == y).all():
         low, high = _range(whole)
         if high - low < max(y.shape[0], 1 << 15):
             values = np.arange(high - low + 1)
-            values[high + 1 :] -= len(values)
-            return (
-                values.astype(to_host(y[:0]).dtype) if kind != "i" or is_tensor(y) else values,
-                whole,
-                low < 0,
-            )
+            if low:
+                values[high + 1 :] -= len(values)
+            return values.astype(dtype, copy=False), whole, low < 0
     if xp is np:
         return *_by_search(y), False
-    values, pointers = xp.unique_inverse(whole if kind != "f" else y)
+    values, pointers = xp.unique_inverse(y if dtype.kind == "f" else whole)
     return to_host(values), pointers, False
 
 
@@ -148,8 +144,8 @@ def _factorize(y: Any, place: Place) -> tuple[Any, Array, bool]:
     if not isinstance(y, np.ndarray):
         if not compat.is_array_api_obj(y):
             return _from_column(y)
-        unsupported = str(y.dtype).endswith(("uint64", "complex64", "complex128"))
-        if has_scatter(y) and place_of(y) == place and not unsupported:
+        here = place.xp is not np and has_scatter(y) and place_of(y) == place
+        if here and not str(y.dtype).endswith(("uint64", "complex64", "complex128")):
             return _from_numbers(y)
         y = to_host(y)
     if y.dtype.kind == "c":
@@ -163,7 +159,7 @@ def _factorize(y: Any, place: Place) -> tuple[Any, Array, bool]:
 def _used(pointers: Array, size: int) -> np.ndarray:
     """The entries of the table that some row points to."""
     place = place_of(pointers)
-    flags = place.xp.zeros(size, dtype=place.xp.int8, device=place.device)
+    flags = place.xp.zeros(size, dtype=place.xp.bool, device=place.device)
     step = pointers.shape[0] // (32 * size) if place.xp is np else 0
     if step > 1:  # A sample that shows every entry, or all but an unused 0, spares a pass.
         mark(flags, pointers[::step])
@@ -233,8 +229,9 @@ def factors(y: Any, place: Place, ignored: Any, kept: Array | None) -> Factors:
                 f"y is NaN or null in row {row}. Drop the rows without a label, or give them one "
                 "and pass it as ignore_index."
             )
-    if ignored is not None or not ordered or labels != sorted(labels):
-        found = {l: k for l, k in zip(labels, keys, strict=True) if not is_null(l) and l != ignored}
+    if ignored is not None or not ordered or wraps:
+        pairs = zip(labels, keys, strict=True)
+        found = {label: key for label, key in pairs if not is_null(label) and label != ignored}
         skips = skips or len(found) < len(labels)
         labels = in_order(found)
         keys = [found[label] for label in labels]

@@ -20,7 +20,7 @@ def is_sparse(X: Any) -> bool:
     return any(module is not None and module.issparse(X) for module in modules)
 
 
-def _from_coordinates(coordinates: Array, shape: tuple[int, ...], lead: int) -> tuple[Array, Array]:
+def from_coordinates(coordinates: Array, shape: tuple[int, ...], lead: int) -> tuple[Array, Array]:
     """Rows and columns from the coordinates of an array with any number of axes."""
     row = column = coordinates[0] * 0
     for axis, size in enumerate(shape):
@@ -43,7 +43,7 @@ def _tensor_parts(X: Array, lead: int, n: int) -> tuple[bool, Array, Array, Arra
     if X.ndim == 2 and X.layout == torch.sparse_csc:
         return False, X.ccol_indices(), X.row_indices(), X.values()
     X = X.to_sparse_coo().coalesce()
-    row, column = _from_coordinates(X.indices(), X.shape, lead)
+    row, column = from_coordinates(X.indices(), X.shape, lead)
     return True, torch.searchsorted(row, torch.arange(n + 1, device=X.device)), column, X.values()
 
 

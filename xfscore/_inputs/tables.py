@@ -13,6 +13,8 @@ from xfscore._threads import spans
 
 # Rows below which a Python call for each column costs more than copying it.
 _SHORT = 16_384
+# A table up to this size is converted in one call.
+_SMALL_BYTES = 1 << 23
 _NUMBERS = {
     "boolean",
     "decimal",
@@ -87,7 +89,7 @@ def _by_column(shape: tuple[int, int], read: Callable[[int, slice], np.ndarray])
             common = np.result_type(*{array.dtype for array in arrays})
             yield [np.ascontiguousarray(array, common) for array in arrays]
 
-    if n * d > BLOCK_ENTRIES // 4:
+    if n * d > BLOCK_ENTRIES * (2 if n < _SHORT // 4 else 0.25):
         return Dense(shape, HOST, None, blocks, by_column=True)
     whole = joined(next(blocks(slice(0, n), slice(d), n))) if n * d else np.empty(shape)
     return dense.read(whole, 1)
@@ -95,7 +97,7 @@ def _by_column(shape: tuple[int, int], read: Callable[[int, slice], np.ndarray])
 
 def _in_blocks(frame: Any, dtype: Any) -> Dense:
     """A pandas frame of short columns, many of which pandas copies at a time."""
-    if frame.size <= BLOCK_ENTRIES:
+    if frame.size * dtype.itemsize <= _SMALL_BYTES:
         return dense.read(frame.to_numpy(dtype), 1)
 
     def blocks(rows: slice, columns: slice, height: int) -> Iterator[np.ndarray]:
@@ -140,7 +142,7 @@ def _read_pandas(frame: Any) -> Dense | Compressed:
             return part
         if part.dtype.kind in "biuf":
             return part.to_numpy(np.float64, na_value=np.nan)
-        return np.where(part.isna(), None, part.to_numpy(object))
+        return dense.nulled(part.to_numpy(object), part.isna())
 
     return _by_column(frame.shape, read)
 
@@ -161,7 +163,7 @@ def _read_narwhals(frame: Any) -> Dense | Compressed:
         suspects = (frame[:, at] for at, kind in enumerate(types) if kind in odd)
         _refuse([(c.name, c.dtype) for c in suspects if c.null_count() < n])
     plain = all(t.is_float() or t.is_integer() for t in found.values())
-    if plain and library.is_polars() and 0 < n * d <= BLOCK_ENTRIES:
+    if plain and library.is_polars() and 0 < 8 * n * d <= _SMALL_BYTES:
         return dense.read(frame.to_numpy(), 1)
     columns = native.get_columns() if library.is_polars() else native.columns
 

@@ -4,37 +4,30 @@ import copy
 import os
 import sys
 from collections.abc import Callable
-from math import isfinite, prod
-from typing import Any, ClassVar, Literal, NamedTuple, Self, TypeAlias, get_args
+from math import prod
+from typing import Any, ClassVar, Literal, Self, TypeAlias, get_args
 
 import numpy as np
 
 from xfscore import _engines, _inputs
-from xfscore._arrays import Array, Place, is_tensor, place_of, take_rows, to_host, writable
+from xfscore._arrays import (
+    Array,
+    Place,
+    is_tensor,
+    place_of,
+    take_rows,
+    to_host,
+    untraced,
+    writable,
+)
 from xfscore._engines import ENGINES, Engine
 from xfscore._inputs import Batch, Features
-from xfscore._matrix import Dense
+from xfscore._stats import results
+from xfscore._stats.checks import check_choice, check_memory, check_values
 from xfscore._stats.ledger import Ledger
-from xfscore._sums import Counts, Reduction, Rows, Sums, columns, each, merged_into
-from xfscore._threads import run_all, spans
+from xfscore._sums import Counts, Reduction, Rows, Sums, each, merged_into
 
 NanPolicy: TypeAlias = Literal["raise", "propagate", "omit"]
-
-
-class TestResult(NamedTuple):
-    """A test statistic for each feature, and its p-value."""
-
-    statistic: Array
-    pvalue: Array
-
-    __test__ = False  # type: ignore[misc]
-
-
-def check_choice(name: str, value: object, choices: tuple[object, ...]) -> None:
-    if value not in choices:
-        raise ValueError(
-            f"{name}={value!r} is unknown. Pass one of {', '.join(map(repr, choices))}."
-        )
 
 
 _POLICIES = get_args(NanPolicy)
@@ -85,6 +78,7 @@ class Stats:
         # Updates write into the sums, so that a copy must not share them.
         return copy.deepcopy(self)
 
+    @untraced
     def update(self, X: Any, y: Any, *, sample_weight: Any = None) -> Self:
         """Add a batch of rows.
 
@@ -104,28 +98,23 @@ class Stats:
         -------
         self
         """
-        if _is_dask(X):
-            from xfscore._stats import chunked
+        return self._add(X, y, sample_weight, screen=False)
 
-            return chunked.update(self, X, y, sample_weight)
-        self._absorb(self._read(X, y, sample_weight))
-        return self
-
-    def _only(
+    def _add(
         self,
         X: Any,
         y: Any,
         sample_weight: Any,
         differentiable: bool = False,
-        compares: bool = True,
+        screen: bool = True,
     ) -> Self:
-        """``update`` for the functions that score in one call. Most of them compare classes."""
+        """``update``, with the options of the functions that score in one call."""
         if _is_dask(X):
             from xfscore._stats import chunked
 
-            return chunked.update(self, X, y, sample_weight, screen=compares)
+            return chunked.update(self, X, y, sample_weight, screen)
         batch = self._read(X, y, sample_weight)
-        rows = self._absorb(batch, screen=compares)
+        rows = self._absorb(batch, screen)
         if differentiable and rows is not None and is_tensor(X) and X.requires_grad:
             from xfscore._stats import gradients
 
@@ -154,8 +143,8 @@ class Stats:
             if rows is None:
                 return None
             ledger = ledger.weighed(rows) if omit else ledger
-            if screen and rows.weights is None:
-                self._check_classes(list(ledger.slots), X.shape[0], early=True)
+            if screen:
+                self._screen(ledger, rows)
             sums = self._room(len(ledger.slots), features, place)
             classes = len(ledger.slots) if sums is None else sums.count.shape[0]
             reduction = Reduction(self._kind, classes, omit)
@@ -165,18 +154,29 @@ class Stats:
             if tried and waits:
                 single = rows._replace(codes=place.xp.where(rows.codes < 0, -1, rows.codes * 0))
                 trial = _engines.add(engine, X, single, reduction._replace(classes=1), None)
-                self._check_values(trial, features)
+                check_values(trial, features, self.nan_policy)
             elif sums is not None and waits:
                 sums = each(lambda field: place.xp.asarray(field, copy=True), sums)
             sums = _engines.add(engine, X, rows, reduction, sums)
             if not tried:
-                self._check_values(sums, features)
+                check_values(sums, features, self.nan_policy)
         self._ledger, self._features, self._sums = ledger, features, sums
-        self._entries += prod(X.shape) if isinstance(X, Dense) else X.data.shape[0]
+        self._entries += X.work
         return rows
 
     def _enter(self, batch: Batch) -> tuple[Ledger, Rows | None]:
         return self._ledger.enter(batch)
+
+    def _screen(self, ledger: Ledger, rows: Rows) -> None:
+        """Refuses a y that looks continuous."""
+        n = rows.codes.shape[0]
+        if 2 * len(ledger.slots) > n:
+            n = (
+                n
+                if rows.weights is None
+                else max(n, float(place_of(rows.codes).xp.sum(rows.weights)))
+            )
+            self._check_classes(list(ledger.slots), n, early=True)
 
     def _check_classes(self, labels: list[Any], n: float, early: bool = False) -> None:
         """Refuses classes that cannot be scored, with n rows in all."""
@@ -186,13 +186,7 @@ class Stats:
         sums, d = self._sums, prod(features.shape)
         have = 0 if sums is None else sums.count.shape[0]
         if classes > have:
-            size = 8 * (len(self._kind._fields) - (self.nan_policy != "omit")) * classes * d
-            if size > 1 << 26 and size > (memory := place.memory()):
-                raise MemoryError(
-                    f"The statistics of K = {classes} classes and d = {d} features take "
-                    f"{size / 1e9:.1f} GB, and the device has {memory / 1e9:.1f} GB. Score the "
-                    "columns in groups, or if y is continuous, use f_regression."
-                )
+            check_memory(Reduction(self._kind, classes, self.nan_policy == "omit"), d, place)
         if sums is None:
             return None
         if place_of(sums.count) != place:
@@ -205,38 +199,12 @@ class Stats:
             lambda field: place.xp.concat([field, place.zeros(spare, field.shape[1])]), sums
         )
 
-    def _check_values(self, sums: Sums, features: Features) -> None:
-        """Refuses what the sums show of X: NaN, infinity and negative counts."""
-        xp = place_of(sums.count).xp
-        probe = sums.linear if isinstance(sums, Counts) else sums.square
-
-        def faulty(is_fine: Array) -> str:
-            return features.describe(np.flatnonzero(~to_host(xp.all(is_fine, axis=0))).tolist())
-
-        if isinstance(sums, Counts) and not xp.min(sums.present) >= 0:
-            raise ValueError(
-                f"X is negative in {faulty(sums.present >= 0)}, but this score takes counts. "
-                "For signed features, use fscore or f_classif."
-            )
-        if self.nan_policy == "propagate" or isfinite(float(xp.sum(probe))):
-            return
-        if not xp.all(is_fine := xp.isfinite(probe)):
-            what, remedy = (
-                "NaN, infinity",
-                "Pass nan_policy='omit' to leave NaN out, or replace them.",
-            )
-            if self.nan_policy == "omit":
-                what, remedy = "infinity", "Replace them, with NaN to have them left out."
-            raise ValueError(
-                f"X has {what} or values too large to square in {faulty(is_fine)}. {remedy}"
-            )
-
     def _settle(self) -> None:
         """Raises what updates that did not wait for the device would have refused."""
         if self._ledger.flags is not None and self._sums is not None and self._features is not None:
             with place_of(self._sums.count).computing():
                 ledger = self._ledger.settled()
-                self._check_values(self._sums, self._features)
+                check_values(self._sums, self._features, self.nan_policy)
             self._ledger = ledger
 
     def _snapshot(self) -> tuple[list[Any], Sums]:
@@ -284,9 +252,10 @@ class Stats:
         with place.computing():
             classes, omit = len(both._ledger.slots), self.nan_policy == "omit"
             sums = both._room(classes, both._features, place)
+            empty = sums is None
             sums = sums or Reduction(self._kind, classes, omit).zeros(place, part.shift.shape[1])
             part = each(lambda field: place.put(field, place.real), part)
-            both._sums = merged_into(sums, part, place.put(np.array(slots), place.index))
+            both._sums = merged_into(sums, part, place.put(np.array(slots), place.index), empty)
         both._entries += other._entries
         return both
 
@@ -330,40 +299,21 @@ class Stats:
 
         return storage.load(cls, path)
 
+    def _at_most(self, count: Array, limit: float) -> Array:
+        """``count <= limit``, where weights that were scaled to that sum may have been rounded."""
+        if self._ledger.weighted and self._sums is not None:
+            place = place_of(self._sums.count)
+            limit *= 1 + (1e-4 if place.real == place.xp.float32 else 1e-9)
+        return count <= limit
+
     def _rows_in(self, sums: Sums) -> float:
         """The weight of all rows, omitted entries included."""
         count = self._ledger.weight if self.nan_policy == "omit" else sums.count
         return float(to_host(count).sum())
 
-    def _evaluate(self, formula: Callable[[Any], Array], sums: Sums, taint: bool = True) -> Array:
-        """A formula whose result has the features on its last axis.
-
-        With ``taint``, a propagated NaN in any class reaches all of the feature's results.
-        """
-        place, (classes, d) = place_of(sums.count), sums.shift.shape
-        xp, width = place.xp, max((1 << 16) // classes, 128)
-        with place.computing():
-            if xp is not np or d < 2 * width:
-                values = formula(sums)
-            else:  # In blocks, so that the temporaries stay small and in cache.
-                blocks = run_all(lambda span: formula(columns(sums, span)), spans(d, width))
-                values = np.concatenate(blocks, axis=-1)
-            if taint and self.nan_policy == "propagate":
-                values = xp.where(xp.all(xp.isfinite(sums.linear), axis=0), values, xp.nan)
-        return values
+    def _evaluate(self, formula: Callable[[Any], Array], sums: Sums) -> Array:
+        return results.evaluate(formula, sums, taint=self.nan_policy == "propagate")
 
     def _present(self, values: Array, labels: list[Any] | None = None) -> Array:
-        """Values of shape (d,), or (K, d) with their labels, in the form that X came in."""
         assert self._features is not None
-        shape, names, wrapper = self._features
-        if len(shape) > 1:
-            values = place_of(values).xp.reshape(values, (*values.shape[:-1], *shape))
-        if wrapper == "pandas":
-            import pandas
-
-            if values.ndim == 1:
-                return pandas.Series(values, index=names, copy=False)
-            return pandas.DataFrame(values, index=labels, columns=names, copy=False)
-        if wrapper == "torch" and not is_tensor(values):
-            return sys.modules["torch"].from_numpy(values)
-        return values
+        return results.present(values, self._features, labels)

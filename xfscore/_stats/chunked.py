@@ -27,6 +27,8 @@ S = TypeVar("S", bound=Stats)
 
 # Statistics that one task merges, and which are therefore in memory together.
 FAN_IN = 4
+# An array of one chunk up to this size is fetched: that is quicker than to build a graph.
+SMALL_BYTES = 1 << 25
 # With fewer rows than this, it is no surprise if a chunk's labels all differ.
 TELLING_ROWS = 32
 
@@ -95,8 +97,8 @@ def _vet(stats: Stats, batch: Batch, screen: bool) -> None:
     """Raises what ``update`` would for the batch's labels and weights."""
     with batch.X.place.computing():
         ledger, rows = stats._enter(batch)
-    if screen and rows is not None and rows.weights is None:
-        stats._check_classes(list(ledger.slots), batch.X.shape[0], early=True)
+        if screen and rows is not None:
+            stats._screen(ledger, rows)
     _blank(stats)._room(len(ledger.slots), batch.features, batch.X.place)
 
 
@@ -250,12 +252,15 @@ def update(stats: S, X: Any, y: Any, sample_weight: Any, screen: bool = False) -
     batch = stats._read(*known)
     if batch.X.shape[0] == 0:
         return stats
+    if X.npartitions == 1 and X.nbytes <= SMALL_BYTES:
+        X, y, weights = dask.compute(X, y, weights, traverse=False)
+        return stats._add(X, y, weights, screen=screen)
     if stats._features is not None:
         stats._features.joined(batch.features)
     if not doubts:
         _vet(stats, batch, screen)
     lead = leading_axes(known[0].shape, None if y is None else tuple(known[1].shape))
-    job = _Job(_blank(stats), batch.features, doubts, screen and doubts and weights is None)
+    job = _Job(_blank(stats), batch.features, doubts, screen and doubts)
     parts = None
     with suppress(_Doubt):
         parts = _reduce(X, y, weights, lead, job)

@@ -8,8 +8,8 @@ from typing import Any
 
 from xfscore._arrays import Array, namespace, place_of, to_host
 from xfscore._stats import formulas, tails
-from xfscore._stats.base import TestResult
 from xfscore._stats.labelled import LabelledStats, check_signed, freedom
+from xfscore._stats.results import TestResult
 from xfscore._sums import Moments, divisor
 
 
@@ -119,7 +119,7 @@ class ClassStats(LabelledStats):
 
     def _check_classes(self, labels: list[Any], n: float, early: bool = False) -> None:
         super()._check_classes(labels, n, early)
-        if n <= len(labels) > 1:
+        if len(labels) > 1 and self._at_most(n, len(labels)):
             raise ValueError(
                 f"y looks continuous: with {len(labels)} classes in {n:g} rows, every class is a "
                 "single row and has no variance. For a continuous target, use f_regression."
@@ -130,7 +130,7 @@ class ClassStats(LabelledStats):
     def _check_weights(self, labels: list[Any], sums: Any) -> None:
         place = place_of(sums.count)
         with place.computing():
-            if not (self._ledger.weighted and place.xp.any(light := sums.count <= 1)):
+            if not (self._ledger.weighted and place.xp.any(light := self._at_most(sums.count, 1))):
                 return
             several = to_host(place.xp.any(light & (_scatter(sums) > 0), axis=1))
         if several.any():

@@ -5,8 +5,9 @@ from typing import Any, Literal, TypeAlias
 
 from xfscore._arrays import Array, place_of
 from xfscore._stats import tails, terms
-from xfscore._stats.base import TestResult, check_choice
+from xfscore._stats.checks import check_choice
 from xfscore._stats.labelled import LabelledStats, check_signed, freedom
+from xfscore._stats.results import TestResult
 from xfscore._sums import Counts, divisor
 
 Reduce: TypeAlias = Literal["max", "sum", "weighted"] | None
@@ -37,7 +38,7 @@ class CountStats(LabelledStats):
 
     @property
     def present(self) -> Array:
-        """The rows, or their weight, of each class in which a feature is above 0; shape (K, ...)."""
+        """The rows, or their weight, of each class with a feature above 0; shape (K, ...)."""
         return self._by_class(lambda sums: sums.present + 0 * sums.linear)
 
     def chi2(self, *, per_class: bool = False, signed: bool = False) -> TestResult:
@@ -88,15 +89,16 @@ class CountStats(LabelledStats):
         """See `xfscore.text.correlation_coefficient`."""
         return self._score(terms.correlation_coefficient, reduce)
 
-    def _table(self, sums: Counts) -> terms.Table:
-        return terms.table(sums, self._ledger.weighted)
+    def _table(self, sums: Counts, large: bool = False) -> terms.Table:
+        return terms.table(sums, self._ledger.weighted, large)
 
     def _score(self, formula: Callable[[terms.Table], Array], reduce: Reduce = None) -> Array:
         check_choice("reduce", reduce, ("max", "sum", "weighted", None))
         labels, sums = self._checked()
+        large = self._rows_in(sums) > 2**26 and sums.count.dtype != place_of(sums.count).xp.float32
 
         def score(part: Any) -> Array:
-            cells = self._table(part)
+            cells = self._table(part, large)
             return terms.reduced(formula(cells), cells, reduce)
 
         return self._present(self._evaluate(score, sums), labels)

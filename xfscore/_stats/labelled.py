@@ -7,7 +7,8 @@ import numpy as np
 
 from xfscore._arrays import Array, namespace
 from xfscore._stats.base import Stats
-from xfscore._sums import Sums
+from xfscore._stats.results import evaluate
+from xfscore._sums import Sums, counts
 
 
 def check_signed(per_class: bool, signed: bool) -> None:
@@ -29,13 +30,11 @@ class LabelledStats(Stats):
     @property
     def count(self) -> Array:
         """The rows, or their weight, of each class and feature; shape (K, ...)."""
-        return self._by_class(
-            lambda sums: sums.count + namespace(sums.count).zeros_like(sums.shift)
-        )
+        return self._by_class(counts)
 
     def _by_class(self, formula: Callable[[Any], Array]) -> Array:
         labels, sums = self._snapshot()
-        return self._present(self._evaluate(formula, sums, taint=False), labels)
+        return self._present(evaluate(formula, sums), labels)
 
     def _checked(self) -> tuple[list[Any], Any]:
         """The snapshot, if its classes can be compared."""
@@ -44,23 +43,26 @@ class LabelledStats(Stats):
         return labels, sums
 
     def _check_classes(self, labels: list[Any], n: float, early: bool = False) -> None:
-        if labels[0] is None and not early:
-            raise ValueError("This score compares classes, but y is None. Pass the labels.")
-        if self.ignore_index is None and -100 in labels:
-            if sum(label < 0 for label in labels) == 1 and not early:
-                raise ValueError(
-                    "y's only negative class is -100, which PyTorch uses for padding. Pass "
-                    "ignore_index=-100 to leave those rows out, or relabel the class."
-                )
-        if len(labels) < 2 and not early:
-            raise ValueError(
-                f"y has one class, {labels[0]!r}, but this score compares classes. Pass rows of at "
-                "least two."
-            )
+        if not early:
+            self._check_labels(labels)
         if 2 * len(labels) > n and any(isinstance(c, float) and c % 1 for c in labels):
             raise ValueError(
                 f"y looks continuous: it has fractions, and {len(labels)} distinct values in "
                 f"{n:g} rows. For a continuous target, use f_regression."
+            )
+
+    def _check_labels(self, labels: list[Any]) -> None:
+        if labels[0] is None:
+            raise ValueError("This score compares classes, but y is None. Pass the labels.")
+        if self.ignore_index is None and -100 in labels and sum(c < 0 for c in labels) == 1:
+            raise ValueError(
+                "y's only negative class is -100, which PyTorch uses for padding. Pass "
+                "ignore_index=-100 to leave those rows out, or relabel the class."
+            )
+        if len(labels) < 2:
+            raise ValueError(
+                f"y has one class, {labels[0]!r}, but this score compares classes. Pass rows of at "
+                "least two."
             )
 
 

@@ -23,8 +23,8 @@ def positive_rows(weights: Array | None) -> Array | None:
         host = to_host(weights)
         row = int((np.isfinite(host) & (host >= 0)).argmin())
         raise ValueError(
-            f"sample_weight is {host[row]} in row {row}. Weights are counts: pass finite values of "
-            "at least 0."
+            f"sample_weight is {host[row]} in row {row}. Weights are counts: pass finite values "
+            "of at least 0."
         )
     return None if least > 0 else weights > 0
 
@@ -94,7 +94,7 @@ class Ledger(NamedTuple):
         return ledger._replace(weighted=self.weighted or other.weighted, weight=weight), slots
 
     def enter(self, batch: Batch) -> tuple[Self, Rows | None]:
-        """The ledger with the batch's classes, and the batch's rows; None if none of them counts."""
+        """The ledger with the batch's classes, and its rows; None if none of them counts."""
         place, kept = batch.X.place, positive_rows(batch.weights)
         if batch.y is None:
             return self.enter_unlabelled(batch, kept)
@@ -114,7 +114,9 @@ class Ledger(NamedTuple):
             codes = xp.astype(kept, place.index) - 1
         else:
             return self, None
-        return self.admit([None])[0], Rows(codes, batch.weights)
+        ledger = self.admit([None])[0]
+        ledger = ledger if batch.weights is None else ledger._replace(weighted=True)
+        return ledger, Rows(codes, batch.weights)
 
     def enter_targets(self, batch: Batch) -> tuple[Self, Rows | None]:
         """Like ``enter``, for a continuous y."""

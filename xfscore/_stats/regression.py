@@ -6,9 +6,10 @@ from xfscore._arrays import Array, place_of
 from xfscore._engines import Engine
 from xfscore._inputs import Batch
 from xfscore._stats import formulas, tails
-from xfscore._stats.base import NanPolicy, Stats, TestResult
+from xfscore._stats.base import NanPolicy, Stats
 from xfscore._stats.ledger import Ledger
-from xfscore._sums import Comoments, Rows, divisor
+from xfscore._stats.results import TestResult, evaluate
+from xfscore._sums import Comoments, Rows, counts, divisor
 
 
 class RegressionStats(Stats):
@@ -48,11 +49,7 @@ class RegressionStats(Stats):
     @property
     def count(self) -> Array:
         """The rows, or their weight, of each feature."""
-        sums = self._snapshot()[1]
-        xp = place_of(sums.count).xp
-        return self._present(
-            self._evaluate(lambda s: (s.count + xp.zeros_like(s.shift))[0, :], sums, taint=False)
-        )
+        return self._present(evaluate(counts, self._snapshot()[1])[0, :])
 
     def _correlation(self, sums: Any, center: bool, force_finite: bool) -> Array:
         degenerate = 0.0 if force_finite else float("nan")
@@ -65,7 +62,7 @@ class RegressionStats(Stats):
     def f_regression(self, *, center: bool = True, force_finite: bool = True) -> TestResult:
         """The F of each feature's linear fit, and its p-value; see `xfscore.f_regression`."""
         sums, fitted = self._snapshot()[1], 2 if center else 1
-        if (n := self._rows_in(sums)) <= fitted:
+        if self._at_most(n := self._rows_in(sums), fitted):
             raise ValueError(
                 f"f_regression needs more than {fitted} rows, but has {n:g}. Weights are counts: "
                 "if there are any, scale them so that their mean is about 1."

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from xfscore._arrays import Array, namespace
 from xfscore._stats.formulas import deviations
-from xfscore._sums import Counts, divisor
+from xfscore._sums import Counts, divisor, halves
 
 
 def totals(sums: Counts) -> Array:
@@ -41,21 +41,33 @@ class Table(NamedTuple):
     free: Array
     count: Array  # type: ignore[assignment]
     n: Array
+    # Whether products of two cells may pass 2^53.
+    large: bool
 
 
-def table(sums: Counts, weighted: bool) -> Table:
+def table(sums: Counts, weighted: bool, large: bool) -> Table:
     xp, count, having = namespace(sums.count), sums.count, sums.present
     lacking = count - having
     if weighted:  # Two sums of the same fractions may differ in their last digits.
-        rounding = 256 * float(xp.finfo(count.dtype).eps)
-        lacking = xp.where(lacking > rounding * count, lacking, 0.0)
+        rounding = max(256 * float(xp.finfo(count.dtype).eps), 2.0**-36)
+        whole = (count == xp.floor(count)) & (having == xp.floor(having)) & (lacking >= 0)
+        lacking = xp.where(whole | (lacking > rounding * count), lacking, 0.0)
     df, free, n = (xp.sum(field, axis=0) for field in (having, lacking, count))
-    return Table(having, lacking, df, free, count, n)
+    return Table(having, lacking, df, free, count, n, large)
 
 
 def _excess(cells: Table) -> Array:
     """AD - BC."""
-    return cells.having * cells.free - cells.lacking * cells.df
+    a, b, c, d = cells.having, cells.free, cells.lacking, cells.df
+    if cells.large:
+        return (a * b - c * d) + (_product_error(a, b) - _product_error(c, d))
+    return a * b - c * d
+
+
+def _product_error(a: Array, b: Array) -> Array:
+    """What rounding takes from a * b (Dekker)."""
+    (a_high, a_low), (b_high, b_low) = halves(a), halves(b)
+    return a_high * b_high - a * b + a_high * b_low + a_low * b_high + a_low * b_low
 
 
 def _log_ratio(observed: Array, expected: Array, excess: Array) -> Array:

@@ -32,6 +32,8 @@ from xfscore._threads import run_all, spans, thread_count
 TASK_ENTRIES = 1 << 19
 # Columns whose sums, for one class, fit the first-level cache beside the rows.
 PANEL = 512
+# Row parts that are under way together, so that their memory does not grow with the rows.
+WAVE = 8
 
 _ABSENT, _ADJACENT = np.empty(0), np.empty(0, np.int64)
 
@@ -98,6 +100,12 @@ def _name(dtype: np.dtype) -> str:  # type: ignore[type-arg]
     return f"{kind}{8 * dtype.itemsize}" if kind else "bool"
 
 
+def _work(X: Dense, classes: int) -> int:
+    """The entries of X, and for the sums that they touch, as many as take the same time."""
+    n, d = X.shape
+    return (n + 8 * min(n, classes)) * max(d, LANES)
+
+
 def _row_parts(X: Dense, classes: int, by_class: bool) -> int:
     """How many parts of the rows get sums of their own, which then have to be merged."""
     n, d = X.shape
@@ -115,9 +123,9 @@ def _row_parts(X: Dense, classes: int, by_class: bool) -> int:
     return _power_of_two(max(cheap, needed))
 
 
-def _width(X: Dense, parts: int, height: int) -> int:
+def _width(X: Dense, classes: int, parts: int, height: int) -> int:
     """The columns of a task."""
-    n, d = X.shape
+    d = X.shape[1]
     if not X.divisible:
         return d
     if X.view is None:
@@ -125,7 +133,7 @@ def _width(X: Dense, parts: int, height: int) -> int:
     else:
         tasks = min(
             -(-thread_count() * (4 if X.by_column else 1) // parts),
-            n * d // parts // TASK_ENTRIES or 1,
+            _work(X, classes) // parts // TASK_ENTRIES or 1,
         )
         width = min(max(d // tasks, 0 if X.by_column else PANEL // 4), 32 * PANEL)
     return min(max(-(-width // LANES), 1) * LANES, d)
@@ -134,18 +142,30 @@ def _width(X: Dense, parts: int, height: int) -> int:
 def add_dense(X: Dense, rows: Rows, reduction: Reduction, sums: Sums | None) -> Sums:
     (n, d), classes = X.shape, reduction.classes
     order = _order(X, classes)
-    if X.view is not None and n * max(d, LANES) < 2 * TASK_ENTRIES:
+    if X.view is not None and _work(X, classes) < 2 * TASK_ENTRIES:
         sums = reduction.zeros(HOST, d) if sums is None else sums
         _add_block(X.view, rows, reduction, sums, order)
         return sums
-
     parts = spans(n, -(-n // _row_parts(X, classes, order == "class")))
-    width = _width(X, len(parts), parts[0].stop)
     if len(parts) == 1:
         stack = each(lambda field: field[None], reduction.zeros(HOST, d) if sums is None else sums)
-    else:
-        stack = reduction._replace(classes=len(parts) * classes).zeros(HOST, d)
-        stack = each(lambda field: field.reshape(len(parts), classes, -1), stack)
+        _add_parts(X, rows, reduction, stack, parts, order)
+        return each(lambda field: field[0], stack)
+    for wave in spans(len(parts), WAVE):
+        size = wave.stop - wave.start
+        stack = reduction._replace(classes=size * classes).zeros(HOST, d)
+        stack = type(stack)(*(field.reshape(size, classes, -1) for field in stack))
+        _add_parts(X, rows, reduction, stack, parts[wave], order)
+        sums = pooled(stack) if sums is None else merged(sums, pooled(stack))
+    assert sums is not None
+    return sums
+
+
+def _add_parts(
+    X: Dense, rows: Rows, reduction: Reduction, stack: Sums, parts: list[slice], order: dense.Order
+) -> None:
+    """Adds each part of the rows to its own sums, which are stacked on a first axis."""
+    width = _width(X, reduction.classes, len(parts), parts[0].stop - parts[0].start)
     before = None if reduction.omit else stack.count.copy()
 
     def run(task: tuple[int, slice]) -> None:
@@ -156,13 +176,10 @@ def add_dense(X: Dense, rows: Rows, reduction: Reduction, sums: Sums | None) -> 
         for span, block in X.blocks(parts[part], panel, max(BLOCK_ENTRIES // width, 1)):
             _add_block(block, rows.part(span), reduction, local, order)
 
-    run_all(run, list(product(range(len(parts)), spans(d, width))))
-    if len(parts) == 1:
-        return each(lambda field: field[0], stack)
-    return pooled(stack) if sums is None else merged(sums, pooled(stack))
+    run_all(run, list(product(range(len(parts)), spans(X.shape[1], width))))
 
 
-def sum_entries(X: Compressed, rows: Rows, reduction: Reduction) -> Sums:
+def sum_entries(X: Compressed, rows: Rows, reduction: Reduction, long: bool) -> Sums:
     """See ``sparse.reduce`` beside the engines."""
     (n, d), classes, stored = X.shape, reduction.classes, len(X.data)
     shares = min(2 * thread_count(), stored // (TASK_ENTRIES // 4)) or 1
@@ -181,18 +198,24 @@ def sum_entries(X: Compressed, rows: Rows, reduction: Reduction) -> Sums:
         cuts = np.append(np.searchsorted(X.indptr, np.arange(shares) * stored // shares), d)
     sums = reduction._replace(classes=parts * classes).zeros(HOST, d)
     flat = tuple(field.reshape(-1) for field in sums)
-    kernel = sparse.kernel(X.indices.dtype, X.data.dtype, X.by_row, *_variant(rows, reduction))
+    errors = tuple(np.zeros(long * flat[2].size) for _ in range(2))
+    variant = X.by_row, *_variant(rows, reduction), long
+    kernel = sparse.kernel(X.indices.dtype, X.data.dtype, *variant)
     arguments = _row_arguments(rows)
 
     def run(cut: tuple[int, int]) -> bool:
         # The kernel reads before it writes, which would fault each fresh page in twice.
-        share = np.s_[:, slice(*cut)]
+        share: Any = np.s_[:, slice(*cut)]
         if X.by_row:
             share = np.s_[rows.codes[lines[cut[0]]] : rows.codes[lines[cut[1] - 1]] + 1, :]
         sums[2][share] = sums[3][share] = 0
         line = np.zeros(d if X.by_row else n, X.data.dtype)
-        return kernel(X.indptr, X.indices, X.data, lines[slice(*cut)], *arguments, d, flat, line)
+        return kernel(
+            X.indptr, X.indices, X.data, lines[slice(*cut)], *arguments, d, flat, errors, line
+        )
 
     if not all(run_all(run, list(pairwise(np.unique(cuts))))):
         raise outside(X)
+    for field, error in zip(flat[2:4], errors, strict=True) if long else ():
+        field += error
     return sums if parts == 1 else each(lambda f: f.reshape(parts, classes, -1).sum(axis=0), sums)

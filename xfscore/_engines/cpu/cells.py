@@ -22,9 +22,32 @@ MOVES = 40
 
 
 @inlined
-def _far(count: Any, linear: Any, square: Any) -> Any:
-    """Lanes in which centring would cancel more than 15/16 of the sum of squares."""
-    return linear * linear > splat(0.9375) * count * square
+def long_sum(weights: Array) -> Any:
+    """The count from which a sum is long: that of 4096 rows, judged by the first weights."""
+    largest = 0.0
+    for row in range(len(weights)):
+        largest = max(largest, weights[row])
+        if row >= 64 and largest > 0:
+            break
+    return splat(4096 * (largest if len(weights) else 1.0))
+
+
+@inlined
+def _far(count: Any, linear: Any, square: Any, long: Any) -> Any:
+    """Lanes whose shift lies over 4 deviations, or over 64 standard errors, from the mean.
+
+    The first would cancel digits of the variance. The second would let rounding errors pile up in
+    ``linear``, where values repeat.
+    """
+    limit = splat(0.9375) * count
+    return linear * linear > where(limit > long, long, limit) * square
+
+
+@inlined
+def _far_count(count: Any, linear: Any, shift: Any, z: Any, long: Any) -> Any:
+    """Like ``_far``, with the latest difference z and the noise of counts for the variance."""
+    slack = where(count > long, splat(16.0), splat(2.0**20)) + simd.absolute(shift)
+    return linear * linear > count * count * multiply_add(z * z, splat(1 / 16), slack)
 
 
 @inlined
@@ -43,18 +66,19 @@ def _move(cell: int, at: int, wanted: Any, counting: bool) -> Any:
 @inlined
 def add(
     cell: int, source: int, stride: int, lanes: int, order: Array, first: int, size: int,
-    weights: Array, target: Array, dtype: str, variant: Any, listed: bool, ahead: int, listed_ahead: bool,
+    weights: Array, long: Any, target: Array, dtype: str, variant: Any, listed: bool, ahead: int,
+    listed_ahead: bool,
 ) -> None:  # fmt: skip
     """Adds rows ``first`` to ``first + size``, or those that ``order`` lists there, to a cell.
 
-    The prefetch runs ``ahead`` rows on, in the list or in memory. For counts, ``square``
-    stands for the field in its place, ``present``.
+    The prefetch runs ``ahead`` rows on, in the list or in memory. For counts, ``square`` stands for
+    the field in its place, ``present``.
     """
     paired, counting, weighted, omit = variant
     zero, moves = splat(0.0), 0
     while True:
         shift, y_shift = load(cell + SHIFT), load(cell + Y_SHIFT) if paired else zero
-        count = linear = square = y_linear = y_square = cross = splat(-0.0)
+        z = count = linear = square = y_linear = y_square = cross = splat(-0.0)
         for position in range(first, first + size):
             row = order[np.uint64(position)] if listed else position
             later = order[np.uint64(position + ahead)] if listed_ahead else position + ahead
@@ -76,21 +100,24 @@ def add(
         count = load(cell + COUNT) + (count if weighted or omit else splat(size))
         linear, square = load(cell + LINEAR) + linear, load(cell + SQUARE) + square
         if counting:
-            reach = multiply_add(simd.absolute(shift), splat(0.25), splat(1024.0))
-            far = y_far = simd.absolute(linear) > count * reach
+            far = y_far = _far_count(count, linear, shift, z, long)
         else:
-            far = y_far = _far(count, linear, square)
+            far = y_far = _far(count, linear, square, long)
         if paired:
             y_linear, y_square = load(cell + Y_LINEAR) + y_linear, load(cell + Y_SQUARE) + y_square
-            y_far = _far(count, y_linear, y_square)
-        if not simd.any_lane(far | y_far) or moves == MOVES:
+            y_far = _far(count, y_linear, y_square, long)
+        if not simd.any_lane(far | y_far):
+            break
+        mean = simd.floor(shift + linear / count) if counting else shift + linear / count
+        mean = where(far, mean, shift)
+        y_mean = where(y_far, y_shift + y_linear / count, y_shift) if paired else y_shift
+        if moves == MOVES or not simd.any_lane((mean != shift) | (y_mean != y_shift)):
             break
         moves += 1
-        mean = simd.floor(shift + linear / count) if counting else shift + linear / count
-        step = _move(cell, SHIFT, where(far, mean, shift), counting)
+        step = _move(cell, SHIFT, mean, counting)
         if paired:
             cross = load(cell + CROSS) - step * load(cell + Y_LINEAR)
-            step = _move(cell, Y_SHIFT, where(y_far, y_shift + y_linear / count, y_shift), False)
+            step = _move(cell, Y_SHIFT, y_mean, False)
             store(cell + CROSS, cross - step * load(cell + LINEAR))
     store(cell + COUNT, count)
     store(cell + LINEAR, linear)

@@ -48,10 +48,10 @@ def _sort_rows(codes: Array, top: int, bottom: int, ends: Array, order: Array) -
     for code in range(classes):
         ends[code], total = total, total + ends[code]
     for row in range(np.uint64(top), np.uint64(bottom)):
-        code = np.uint64(codes[row])
-        if code < classes:
-            order[np.uint64(ends[code])] = row
-            ends[code] += 1
+        own = np.uint64(codes[row])
+        if own < classes:
+            order[np.uint64(ends[own])] = row
+            ends[own] += 1
 
 
 @inlined
@@ -92,6 +92,7 @@ def kernel(
         (n, d), classes, stride = X.shape, len(sums[0]), X.strides[0]
         fields, staged = cells.addresses(sums, indices), (np.int64(scratch.ctypes.data) + 63) & -64
         ends, listed = indices[ADDRESSES : ADDRESSES + classes], indices[ADDRESSES + classes :]
+        long = cells.long_sum(weights)
         ahead = min(max(4096 // (d * itemsize), GROUP), AHEAD)
         for top in range(0, n, SORTED_ROWS):
             _sort_rows(codes, top, min(top + SORTED_ROWS, n), ends, listed)
@@ -108,8 +109,8 @@ def kernel(
                             source = np.int64(X.ctypes.data) + (left + column) * itemsize
                             cells.add(
                                 staged + column * column_bytes, source, stride, width - column,
-                                listed, first, min(GROUP, end - first), weights, target, dtype,
-                                variant, True, ahead, True,
+                                listed, first, min(GROUP, end - first), weights, long, target,
+                                dtype, variant, True, ahead, True,
                             )  # fmt: skip
                     cells.unstage(fields, code, left, width, staged, omit, left + width == d)
                 start = end
@@ -118,6 +119,7 @@ def kernel(
         n, (classes, d), class_bytes = len(X), sums[1].shape, panel * column_bytes
         fields, packed = cells.addresses(sums, indices), (np.int64(scratch.ctypes.data) + 63) & -64
         staged, columns = packed + PACKED_BYTES, indices[ADDRESSES : ADDRESSES + LANES]
+        long = cells.long_sum(weights)
         chunks = -(-n // PACKED_ROWS) if grouped else 0
         ends = indices[ADDRESSES + LANES :][: chunks * classes].reshape(chunks, classes)
         listed = indices[ADDRESSES + LANES + chunks * classes :]
@@ -146,7 +148,8 @@ def kernel(
                             cells.add(
                                 staged + code * class_bytes + column * column_bytes,
                                 source + column * itemsize, stride, width - column, listed, first,
-                                size, weights, target, dtype, variant, grouped, ROWS_AHEAD, False,
+                                size, weights, long, target, dtype, variant, grouped, ROWS_AHEAD,
+                                False,
                             )  # fmt: skip
                     first += size
             for code in range(classes):

@@ -30,20 +30,30 @@ def _prefetch(array: Array, start: int, end: int) -> None:
         simd.prefetch(first + offset)
 
 
+@inlined
+def _add(field: Array, errors: Array, cell: int, value: float, compensated: bool) -> None:
+    before = field[cell]
+    field[cell] = before + value
+    if compensated:
+        errors[cell] += (before - (before + value)) + value
+
+
 @cache
 def kernel(
     index: np.dtype[Any], stored: np.dtype[Any], by_row: bool, paired: bool, counting: bool,
-    weighted: bool, omit: bool,
+    weighted: bool, omit: bool, compensated: bool,
 ) -> Callable[..., bool]:  # fmt: skip
     """The kernel for one variant. It adds the listed lines to the sums, which are flat.
 
+    If ``compensated``, the rounding errors of the two main sums are collected in ``errors``.
     ``merged`` is a line of zeros, in which repeated indices are added up. The kernel returns False
     where an index lies outside the matrix.
     """
 
-    def add_lines(indptr, indices, data, lines, codes, weights, target, d, sums, merged):  # type: ignore[no-untyped-def]
+    def add_lines(indptr, indices, data, lines, codes, weights, target, d, sums, errors, merged):  # type: ignore[no-untyped-def]
         count, linear, second = sums[0], sums[2], sums[3]
         y_linear, y_square, cross = sums[-3], sums[-2], sums[-1]
+        linear_errors, second_errors = errors
         for position, line in enumerate(lines):
             if by_row and position + AHEAD < len(lines):
                 later = lines[position + AHEAD]
@@ -72,21 +82,20 @@ def kernel(
                         y_linear[cell] += w * t
                         y_square[cell] += w * t * t
                     continue
-                linear[cell] += w * x
-                if counting:
-                    second[cell] += w if x > 0 else -np.inf if x < 0 else 0.0
-                else:
-                    second[cell] += w * x * x
+                term = (w if x > 0 else -np.inf if x < 0 else 0.0) if counting else w * x * x
+                _add(linear, linear_errors, cell, w * x, compensated)
+                _add(second, second_errors, cell, term, compensated)
                 if paired:
                     cross[cell] += w * x * t
         return True
 
     return compiled(
         add_lines,
-        (index, stored, *map(int, (by_row, paired, counting, weighted, omit))),
+        (index, stored, *map(int, (by_row, paired, counting, weighted, omit, compensated))),
         *map(reading, (from_dtype(index), from_dtype(index), from_dtype(stored))),
         *map(reading, (types.int64, types.int64, types.float64, types.float64)),
         types.int64,
         types.UniTuple(types.float64[::1], 8 if paired else 4),
+        types.UniTuple(types.float64[::1], 2),
         from_dtype(stored)[::1],
     )

@@ -1,0 +1,59 @@
+"""From sums to what the caller gets: a formula's values, in the form that X came in."""
+
+import sys
+from collections.abc import Callable
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from xfscore._arrays import Array, is_tensor, namespace, place_of
+from xfscore._inputs import Features
+from xfscore._sums import Sums, columns
+from xfscore._threads import run_all
+
+
+class TestResult(NamedTuple):
+    """A test statistic for each feature, and its p-value."""
+
+    statistic: Array
+    pvalue: Array
+
+
+TestResult.__test__ = False  # type: ignore[attr-defined]  # Despite its name, no test for pytest.
+
+
+def evaluate(formula: Callable[[Any], Array], sums: Sums, taint: bool = False) -> Array:
+    """A formula whose result has the features on its last axis.
+
+    With ``taint``, a NaN in any class reaches all of the feature's results.
+    """
+    place, (classes, d) = place_of(sums.count), sums.shift.shape
+    xp, width = place.xp, max((1 << 16) // classes, 128)
+    with place.computing():
+        if xp is not np or d < 2 * width:
+            values = formula(sums)
+        else:  # In blocks, so that the temporaries stay small and in cache.
+            # None has a single column, whose sums NumPy would order differently.
+            edges = pairwise(np.linspace(0, d, d // width + 1, dtype=int).tolist())
+            blocks = run_all(lambda edge: formula(columns(sums, slice(*edge))), list(edges))
+            values = np.concatenate(blocks, axis=-1)
+        if taint:
+            values = xp.where(xp.all(xp.isfinite(sums.linear), axis=0), values, xp.nan)
+    return values
+
+
+def present(values: Array, features: Features, labels: list[Any] | None) -> Array:
+    """Values of shape (d,), or (K, d) with their labels, in the form that X came in."""
+    shape, names, wrapper = features
+    if len(shape) > 1:
+        values = namespace(values).reshape(values, (*values.shape[:-1], *shape))
+    if wrapper == "pandas":
+        import pandas
+
+        if values.ndim == 1:
+            return pandas.Series(values, index=names, copy=False)
+        return pandas.DataFrame(values, index=labels, columns=names, copy=False)
+    if wrapper == "torch" and not is_tensor(values):
+        return sys.modules["torch"].from_numpy(values)
+    return values
