@@ -4,7 +4,6 @@ import os
 import sys
 from functools import partial
 
-import numpy as np
 import torch
 
 import xfscore

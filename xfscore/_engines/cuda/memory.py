@@ -8,13 +8,14 @@ work as well.
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from typing import Any
 
 from xfscore._arrays import Array, is_tensor
 
-# The interpreter keeps the running program in global state.
-_INTERPRETER = threading.Lock()
+# A thread could launch a kernel that another is still loading, and the interpreter keeps the
+# running program in global state.
+_LAUNCH = threading.Lock()
 
 
 class Pointer:
@@ -45,20 +46,17 @@ def packed(array: Array) -> Array:
     return sys.modules["cupy"].ascontiguousarray(array)
 
 
-def launching(array: Array) -> AbstractContextManager[Any]:
-    """Makes Triton, which asks torch for both, use the array's device and current stream."""
-    if not is_tensor(array):
-        return _on_cupy_stream(array.device.id)
-    return _INTERPRETER if array.is_cpu else sys.modules["torch"].cuda.device(array.device)
-
-
 @contextmanager
-def _on_cupy_stream(device: int) -> Iterator[None]:
-    cuda, handle = (
-        sys.modules["torch"].cuda,
-        sys.modules["cupy"].cuda.get_current_stream(device).ptr,
-    )
+def launching(array: Array) -> Iterator[None]:
+    """Makes Triton, which asks torch for both, use the array's device and current stream."""
+    cuda = sys.modules["torch"].cuda
+    if is_tensor(array):
+        with _LAUNCH, cuda.device(array.get_device()):  # -1, for the host, changes nothing.
+            yield
+        return
+    device = array.device.id
+    handle = sys.modules["cupy"].cuda.get_current_stream(device).ptr
     # 0 and 1 both stand for the legacy default stream, which torch cannot take as an external one.
     stream = cuda.default_stream(device) if handle < 2 else cuda.ExternalStream(handle, device)
-    with cuda.device(device), cuda.stream(stream):
+    with _LAUNCH, cuda.device(device), cuda.stream(stream):
         yield
