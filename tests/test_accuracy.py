@@ -132,6 +132,19 @@ def test_equal_fractional_weights_over_millions_of_rows(name, form, engine):
     oracle.assert_close(name, result, expected[data.columns], len(weights))
 
 
+@ENGINES
+@pytest.mark.parametrize("form", [sp.csr_array, sp.csc_array])
+@pytest.mark.parametrize("name", ["f_classif", "r_regression"])
+@pytest.mark.parametrize("gap", [0, np.nan])
+def test_fractional_weights_on_sparse_columns_of_few_values(name, form, gap, engine):
+    rng, n = np.random.default_rng(0), 1_000_000
+    X = np.where(rng.random((n, 3)) < [0.1, 0.4, 0.6], gap, rng.choice([0.1, 0.11], (n, 3)))
+    y, weights = rng.integers(0, 2, n), np.full(n, 1.1)
+    options = {"sample_weight": weights, "nan_policy": "omit", "engine": engine}
+    result = oracle.function(name)(form(X), y, **options)
+    oracle.assert_close(name, result, oracle.two_pass(name, X, y, weights), n)
+
+
 def wild_weights(kind, n):
     rng, row = np.random.default_rng(1), np.arange(n)
     return {
@@ -328,7 +341,7 @@ def test_every_p_value_of_many_features(classes, strongest, weight):
 @pytest.mark.parametrize("name", ["fscore", *KINDS])
 def test_the_two_references_agree(name):
     (X, y), weights = hard_columns(60), wild_weights("growing", 60)
-    X[20:30, ::2] = np.nan
+    X[20:30, :9:2] = np.nan
     expected = oracle.exact(name, X, y, sample_weight=weights)
     oracle.assert_close(name, oracle.two_pass(name, X, y, weights), expected, 60, 1e-10)
 

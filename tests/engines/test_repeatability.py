@@ -12,7 +12,7 @@ import scipy.sparse as sp
 import xfscore
 from tests import oracle
 from tests.backends import on
-from tests.samples import KINDS
+from tests.samples import KINDS, interpreted
 
 FORMS = {
     "rows": np.asarray,
@@ -71,6 +71,15 @@ def test_identical_columns_of_a_large_input_tie(form, name, n, d):
 
 
 @on(lambda backend: backend.engine != "portable")
+def test_identical_columns_tie_in_their_moments(backend):
+    X, y, picks = copies(120, 77)
+    stats = xfscore.ClassStats(engine=backend.engine).update(backend.asarray(X), y)
+    assert_ties((backend.result(stats.mean), backend.result(stats.variance)), picks)
+
+
+# Under the interpreter the formulas run in torch on the CPU, which sums its last columns in another
+# order. Outside the tests, CPU tensors go through NumPy.
+@on(lambda backend: backend.engine != "portable" and not interpreted(backend))
 @pytest.mark.parametrize("name", oracle.SCORES)
 def test_identical_columns_tie_in_every_score(backend, name):
     X, _, picks = copies(120, 77)

@@ -136,6 +136,7 @@ TEXT_COLUMNS = COLUMNS | {
     "pandas ordered": lambda y: pd.Categorical(y, UNSORTED, ordered=True),
     "polars categorical": lambda y: pl.Series(y, dtype=pl.Categorical),
     "polars enum": lambda y: pl.Series(y, dtype=pl.Enum(UNSORTED)),
+    "arrow string views": lambda y: pa.array(y, pa.string_view()),
     "arrow dictionaries": lambda y: pa.chunked_array(
         [pa.array(part).dictionary_encode() for part in (y[:4], y[4:])]
     ),
@@ -193,6 +194,12 @@ def test_equal_labels_of_different_types_are_one_class():
 def test_labels_that_cannot_be_sorted_are_refused():
     with pytest.raises(TypeError, match=r"y mixes labels.*int.*str"):
         xfscore.fscore(B, [1, 1, 1, "1", "1", "1"])
+
+
+@pytest.mark.parametrize("convert", [list, pd.Series, pl.Series, pa.array])
+def test_lists_of_labels_are_refused(convert):
+    with pytest.raises(ValueError, match=r"^y .*one label for each row"):
+        xfscore.fscore(B, convert([[0], [0], [0], [1], [1, 2], [1]]))
 
 
 NULL_IN_ROW_4 = [

@@ -147,6 +147,11 @@ def test_pandas_sparse_columns_filled_with_nan_are_missing_there():
     assert list(xfscore.fscore(X, [*B_LABELS, 0], nan_policy="omit")) == pytest.approx([4])
 
 
+def test_polars_integers_of_128_bits():
+    X, y = pl.DataFrame({"x": pl.Series(VALUES, dtype=pl.Int128)}), pl.Series(B_LABELS)
+    assert xfscore.fscore(X, y) == pytest.approx([4])
+
+
 def test_pandas_sparse_dummies():
     X = pd.get_dummies(pd.Series(list("aabacc")), sparse=True)
     oracle.assert_exact("chi2", xfscore.chi2(X, B_LABELS), X.to_numpy(float), B_LABELS)
