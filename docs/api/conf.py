@@ -1,0 +1,28 @@
+"""Sphinx settings for the API reference: make docs."""
+
+project = "xfscore"
+extensions = ["sphinx.ext.autodoc", "sphinx.ext.napoleon"]
+html_theme = "furo"
+html_title = "xfscore API reference"
+html_show_copyright = False
+html_copy_source = False
+add_module_names = False
+toc_object_entries_show_parents = "hide"
+
+autodoc_default_options = {"members": True, "inherited-members": "tuple"}
+autodoc_member_order = "bysource"
+autodoc_preserve_defaults = True
+# Most annotations are Any, since X comes from any library. The docstrings say more.
+autodoc_typehints = "none"
+napoleon_use_ivar = True
+napoleon_use_param = False
+napoleon_use_rtype = False
+
+
+def _skip(app, what, name, member, skip, options):
+    # The methods that scikit-learn supplies have links that resolve only in its own manual.
+    return (getattr(member, "__module__", None) or "").startswith("sklearn.") or None
+
+
+def setup(app):
+    app.connect("autodoc-skip-member", _skip)
