@@ -88,6 +88,13 @@ def test_the_plan_of_a_device_takes_several_steps(backend, monkeypatch, n, d, or
 
 
 @on_triton
+def test_a_scan_skips_to_the_first_row_of_its_class(backend, monkeypatch):
+    monkeypatch.setattr(plan, "_cut", lambda *_: plan.Cut(True, 10))
+    X = np.random.default_rng(0).random((1100, 1))
+    check(backend, "fisher_score", X, np.repeat([0, 1, 2], [700, 399, 1]))
+
+
+@on_triton
 @each_kind
 @pytest.mark.parametrize("weight", [1e-9, 1e-60])
 def test_a_light_outlier_does_not_stay_the_shift(backend, name, weight):

@@ -64,6 +64,19 @@ def _listed(listing, position, length):
 
 
 @triton.jit
+def _unused_rows(listing, length, code):
+    """The rows to skip before the first of a class: often all, where the labels are sorted."""
+    first, top = length, length * 0
+    while (first == length) & (top < length):
+        position = top + tl.arange(0, 512)
+        own = _listed(listing, position, length) == code
+        first = tl.minimum(length, tl.min(tl.where(own, position, length)))
+        top += 512
+    # Whole lines of the cache, which keeps the loads along a column aligned.
+    return tl.where(first == length, length, first // 64 * 64)
+
+
+@triton.jit
 def _fetch(origin, wanted, row_stride, weights, target, entry, position, stretch):
     """A tile of X in its own dtype, which of its rows count, and their weights and targets.
 
@@ -131,8 +144,11 @@ def sum_pieces(
     begin += rank << log_length
     if begin >= end:
         return
-    listing += begin
     length = tl.minimum(end - begin, (piece * 0 + 1) << log_length).to(tl.int32)
+    if (scan != 0) & (classes > 1):
+        skipped = _unused_rows(listing + begin, length, code)
+        begin, length = begin + skipped, length - skipped
+    listing += begin
     stretch = (begin, length, code.to(tl.int32), scan)
 
     column = block * COLUMNS + tl.arange(0, COLUMNS)[None, :]
