@@ -5,6 +5,7 @@ import gc
 import platform
 import re
 import statistics
+import sys
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -78,9 +79,13 @@ def peak_bytes(call: Callable[[], object], device: str = "cpu") -> float:
         import torch
 
         torch.cuda.reset_peak_memory_stats()
-        before = torch.cuda.memory_allocated()
+        pools = [sys.modules["cupy"].get_default_memory_pool()] if "cupy" in sys.modules else []
+        for pool in pools:
+            pool.free_all_blocks()
+        before = torch.cuda.memory_allocated() + sum(pool.total_bytes() for pool in pools)
         call()
-        return torch.cuda.max_memory_allocated() - before
+        after = torch.cuda.max_memory_allocated() + sum(pool.total_bytes() for pool in pools)
+        return after - before
     if platform.libc_ver()[0] != "glibc":
         return float("nan")
     ctypes.CDLL(None).malloc_trim(0)

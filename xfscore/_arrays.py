@@ -155,6 +155,9 @@ def has_scatter(array: Array) -> bool:
 
 
 def take_rows(array: Array, rows: Array) -> Array:
+    if is_tensor(array) and not array.dtype.is_signed and array.element_size() > 1:
+        signed = getattr(sys.modules["torch"], f"int{8 * array.element_size()}")
+        return array.view(signed)[rows].view(array.dtype)  # CUDA indexes no wide unsigned type.
     # NumPy's take would first copy the whole of an array that is not contiguous.
     return array[rows] if has_scatter(array) else namespace(array).take(array, rows, axis=0)
 
@@ -184,3 +187,19 @@ def mark(flags: Array, indices: Array) -> None:
         flags.index_fill_(0, indices, True)
     else:
         flags[indices] = True
+
+
+def sum_of_others(field: Array) -> Array:
+    """For each row the sum of the others. A total less the row itself would cancel."""
+    xp = namespace(field)
+    if xp is np and field.shape[1] >= 512:  # NumPy would walk down each column, slowly.
+        others, after = np.zeros_like(field), np.zeros_like(field[0])
+        for row in range(1, len(field)):
+            np.add(others[row - 1], field[row - 1], out=others[row])
+        for row in range(len(field) - 1, 0, -1):
+            after += field[row]
+            others[row - 1] += after
+        return others
+    before = xp.cumulative_sum(field[:-1, ...], axis=0, include_initial=True)
+    after = xp.cumulative_sum(xp.flip(field[1:, ...], axis=0), axis=0, include_initial=True)
+    return before + xp.flip(after, axis=0)

@@ -162,7 +162,14 @@ def sum_entries(X: Compressed, rows: Rows, reduction: Reduction, long: bool) -> 
     sums = reduction.zeros(place, d)
     first_cells, skips = rows.codes * d, bool(xp.min(rows.codes) < 0)
     flat = each(lambda field: xp.reshape(field, (-1,)), sums)
-    tails = [place.zeros(long * flat.linear.shape[0]) for _ in range(2)]
+    tails = each(lambda field: place.zeros(long * field.shape[0]), flat)
+
+    def add(name: str, cell: Array, values: Array) -> None:
+        if long:  # Halves of repeated values add up without rounding.
+            values, low = halves(values)
+            add_at(getattr(tails, name), cell, low)
+        add_at(getattr(flat, name), cell, values)
+
     for span in spans(X.data.shape[0], _budget(place, 8 * X.data.shape[0])):
         line, across = lines_of(X, span), xp.astype(X.indices[span], place.index)
         row, column = (line, across) if X.by_row else (across, line)
@@ -174,22 +181,18 @@ def sum_entries(X: Compressed, rows: Rows, reduction: Reduction, long: bool) -> 
         if reduction.omit:
             missing = w * xp.astype(xp.isnan(x), place.real)
             x = xp.where(xp.isnan(x), 0.0, x)
-            add_at(flat.count, cell, missing)
-            if isinstance(flat, Comoments):
-                add_at(flat.y_linear, cell, missing * t)
-                add_at(flat.y_square, cell, missing * t * t)
+            add("count", cell, missing)
+            if t is not None:
+                add("y_linear", cell, missing * t)
+                add("y_square", cell, missing * t * t)
         wx = w * x
-        if isinstance(flat, Counts):
-            term = xp.where(x < 0, -xp.inf, w * xp.astype(x > 0, place.real))
+        add("linear", cell, wx)
+        if reduction.kind is Counts:
+            add("present", cell, xp.where(x < 0, -xp.inf, w * xp.astype(x > 0, place.real)))
         else:
-            term = wx * x
-        for field, tail, values in zip(flat[2:4], tails, (wx, term), strict=True):
-            if long:  # Halves of repeated values add up without rounding.
-                values, low = halves(values)
-                add_at(tail, cell, low)
-            add_at(field, cell, values)
-        if isinstance(flat, Comoments):
-            add_at(flat.cross, cell, wx * t)
-    for field, tail in zip(flat[2:4], tails, strict=True) if long else ():
+            add("square", cell, wx * x)
+        if t is not None:
+            add("cross", cell, wx * t)
+    for field, tail in zip(flat, tails, strict=True) if long else ():
         field += tail
     return sums

@@ -20,6 +20,7 @@ from xfscore._sums import (
     Rows,
     Sums,
     each,
+    halves,
     imprecise,
     sorted_rows,
 )
@@ -37,18 +38,21 @@ def reduce(engine: Any, X: Compressed, rows: Rows, reduction: Reduction) -> Sums
     told whether the sums are ``long``, and must then make up for their rounding.
     """
     place, xp = X.place, X.place.xp
-    tally = place.zeros(reduction.classes + 1)
-    add_at(tally, rows.codes + 1, place.zeros(X.shape[0]) + 1)
-    count, long = tally[1:, None], bool(xp.max(tally[1:]) > LONG)
-    if rows.weights is not None or rows.target is not None:
-        column = as_column(rows.weights if rows.target is None else rows.target)
-        y = engine.add_dense(
-            column, rows._replace(target=None), Reduction(Moments, len(count), False), None
-        )
-        count = y.count
+
+    def by_class(values: Array) -> Array:
+        tally = place.zeros(reduction.classes + 1)
+        add_at(tally, rows.codes + 1, values)
+        return tally[1:, None]
+
+    count = by_class(place.zeros(X.shape[0]) + 1)
+    long = bool(xp.max(count) > LONG)
+    if rows.weights is not None:
+        count = sum(map(by_class, halves(rows.weights)))
     if rows.target is None:
         sums = engine.sum_entries(X, rows, reduction, long)
     else:
+        of_y = Reduction(Moments, 1, False)
+        y = engine.add_dense(as_column(rows.target), rows._replace(target=None), of_y, None)
         centred = rows._replace(target=rows.target - y.shift[0, 0])
         sums = engine.sum_entries(X, centred, reduction, long)
         sums = sums._replace(

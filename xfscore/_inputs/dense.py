@@ -74,6 +74,12 @@ def _strides(X: Array) -> tuple[int, ...] | None:
     return X.stride() if is_tensor(X) else getattr(X, "strides", None)
 
 
+def _apart(X: Array) -> bool:
+    """Whether a matrix's columns are not adjacent in memory."""
+    strides = _strides(X)
+    return bool(strides and X.shape[1] > 1 and strides[1] != (1 if is_tensor(X) else X.itemsize))
+
+
 def _joinable(shape: tuple[int, ...], strides: tuple[int, ...]) -> bool:
     """Whether these axes step through memory like a single one."""
     axes = [(size, stride) for size, stride in zip(shape, strides, strict=True) if size != 1]
@@ -95,41 +101,56 @@ def slabs(X: Array, lead: int, start: int, stop: int, height: int) -> Iterator[A
         start = end
 
 
+def _in_memory_order(X: Array, lead: int) -> tuple[Array, Array | None]:
+    """X with its feature axes permuted, if that joins them, and where each feature then lies.
+
+    Channels-last images are read as they lie, and their sums are reordered instead.
+    """
+    place, strides = place_of(X), _strides(X) or ()
+    axes = sorted(range(lead, X.ndim), key=lambda axis: -abs(strides[axis]))
+    sizes = tuple(X.shape[axis] for axis in axes)
+    if not _joinable(sizes, tuple(strides[axis] for axis in axes)):
+        return X, None
+    xp, back = place.xp, tuple(np.argsort(axes).tolist())
+    positions = xp.permute_dims(xp.reshape(place.arange(prod(sizes)), sizes), back)
+    return xp.permute_dims(X, (*range(lead), *axes)), xp.reshape(positions, (-1,))
+
+
+def _packed(block: np.ndarray) -> np.ndarray:
+    """A contiguous copy. As integers, since NumPy copies the dtype of bfloat16 slowly."""
+    return np.ascontiguousarray(block.view(f"u{block.itemsize}")).view(block.dtype)
+
+
 def read(X: Array, lead: int) -> Dense:
     """X as a matrix whose rows are its first ``lead`` axes."""
     place, shape, strides = place_of(X), tuple(X.shape), _strides(X)
     xp, n, d = place.xp, prod(shape[:lead]), prod(shape[lead:])
-    readable = xp is not np or (
+    plain = xp is not np or (
         type(X) is np.ndarray and X.dtype.isnative and X.dtype.char not in "Og"
     )
-    rows_join = columns_join = True
-    positions = None
-    if strides is not None and len(shape) > 2 and n * d > BLOCK_ENTRIES // 4:
-        rows_join = _joinable(shape[:lead], strides[:lead])
-        columns_join = _joinable(shape[lead:], strides[lead:])
-        axes = sorted(range(lead, len(shape)), key=lambda axis: -abs(strides[axis]))
-        sizes = tuple(shape[axis] for axis in axes)
-        if not columns_join and _joinable(sizes, tuple(strides[axis] for axis in axes)):
-            # Such as channels-last images: read as they lie, and reorder the sums instead.
-            X, columns_join = xp.permute_dims(X, (*range(lead), *axes)), True
-            laid_out = xp.reshape(place.arange(d), sizes)
-            positions = xp.reshape(
-                xp.permute_dims(laid_out, tuple(np.argsort(axes).tolist())), (-1,)
-            )
-    if columns_join and (len(shape) != 2 or lead != 1):
-        X, lead = (
-            (xp.reshape(X, (n, d)), 1) if rows_join else (xp.reshape(X, (*shape[:lead], d)), lead)
-        )
-    steps = _strides(X) if columns_join else None
-    by_column = steps is not None and d > 1 and steps[-1] != (1 if is_tensor(X) else X.itemsize)
-    if readable and rows_join and columns_join:
+    if strides is None or n * d <= BLOCK_ENTRIES // 4:  # Small enough to copy, if it must be.
+        X = X if plain else native(X)
+        X = X if X.shape == (n, d) else xp.reshape(X, (n, d))
+        return Dense((n, d), place, X, by_column=_apart(X))
+
+    rows_join, positions = _joinable(shape[:lead], strides[:lead]), None
+    columns_join = _joinable(shape[lead:], strides[lead:])
+    if not columns_join:
+        X, positions = _in_memory_order(X, lead)
+        columns_join = positions is not None
+    if columns_join:
+        X = xp.reshape(X, (n, d) if rows_join else (*shape[:lead], d))
+        lead = X.ndim - 1
+    by_column = rows_join and columns_join and _apart(X)
+    # Rows with gaps, such as every other column, are quicker to close up than to gather.
+    gaps = by_column and xp is np and d >= 16 and abs(X.strides[1]) < abs(X.strides[0])
+    if plain and rows_join and columns_join and not gaps:
         return Dense((n, d), place, X, by_column=by_column, positions=positions)
 
     def blocks(rows: slice, columns: slice, height: int) -> Iterator[Array]:
         chosen = X[..., columns] if columns_join else X
         for slab in slabs(chosen, lead, rows.start, rows.stop, height):
-            yield xp.reshape(slab if readable else native(slab), (-1, columns.stop - columns.start))
+            block = xp.reshape(slab if plain else native(slab), (-1, columns.stop - columns.start))
+            yield _packed(block) if gaps else block
 
-    if not readable and n * d <= BLOCK_ENTRIES // 4:
-        return read(native(X), 1)
-    return Dense((n, d), place, None, blocks, by_column and rows_join, columns_join, positions)
+    return Dense((n, d), place, None, blocks, by_column and not gaps, columns_join, positions)

@@ -125,14 +125,20 @@ def _from_column(y: Any) -> tuple[Any, Array, bool]:
     if tables.is_pandas(y):
         if isinstance(y.dtype, np.dtype) and y.dtype.kind in "biuf":
             return _from_numbers(y.to_numpy())
-        pointers, values = y.factorize()
+        try:
+            pointers, values = y.factorize()
+        except TypeError:  # Containers as labels, which get their own message.
+            return *_from_objects(y.tolist()), False
         return [*values.tolist(), None], pointers, bool(y.hasnans)
     import narwhals.stable.v2 as nw
 
-    if (y.dtype.is_float() or y.dtype.is_integer() or y.dtype == nw.Boolean) and not y.null_count():
+    simple = y.dtype.is_float() or y.dtype.is_integer() or y.dtype == nw.Boolean
+    if simple and y.dtype not in (nw.Int128, nw.UInt128) and not y.null_count():
         return _from_numbers(y.to_numpy())
     if y.implementation.is_pyarrow() and y.dtype == nw.Categorical:
         y = tables.wrap(y.to_native().cast(y.to_native().type.value_type))
+    if y.implementation.is_pyarrow() and y.dtype == nw.String:  # Arrow cannot look up views.
+        y = tables.wrap(y.to_native().cast("large_string"))
     if y.null_count() or y.dtype.is_nested():
         return *_from_objects(y.to_list()), False
     values = y.unique().to_list()

@@ -162,7 +162,8 @@ def _read_narwhals(frame: Any) -> Dense | Compressed:
     if odd:
         suspects = (frame[:, at] for at, kind in enumerate(types) if kind in odd)
         _refuse([(c.name, c.dtype) for c in suspects if c.null_count() < n])
-    plain = all(t.is_float() or t.is_integer() for t in found.values())
+    huge = {kind for kind, t in found.items() if t in (nw.Int128, nw.UInt128)}
+    plain = not huge and all(t.is_float() or t.is_integer() for t in found.values())
     if plain and library.is_polars() and 0 < 8 * n * d <= _SMALL_BYTES:
         return dense.read(frame.to_numpy(), 1)
     columns = native.get_columns() if library.is_polars() else native.columns
@@ -171,7 +172,8 @@ def _read_narwhals(frame: Any) -> Dense | Compressed:
         column, size = columns[position], rows.stop - rows.start
         if odd and types[position] in odd:
             return np.full(size, np.nan)
-        return (column if size == n else column.slice(rows.start, size)).to_numpy()
+        column = column if size == n else column.slice(rows.start, size)
+        return (column.cast(float) if huge and types[position] in huge else column).to_numpy()
 
     return _by_column(frame.shape, read)
 

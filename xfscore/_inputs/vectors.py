@@ -30,7 +30,10 @@ def shaped(values: Any) -> Any:
         return pandas.Series(values)
     if (wrapped := tables.wrap(values)) is not None:
         return wrapped
-    array = np.asarray(values)
+    try:
+        array = np.asarray(values)
+    except ValueError:  # Ragged, which the reader of the labels or numbers then reports.
+        return np.fromiter(values, object)
     # NumPy would turn a NaN among strings into text, and round integers beyond 2^63.
     lossy = array.dtype.kind in "US" or (array.dtype.kind == "f" and (abs(array) > 2**53).any())
     return np.array(values, dtype=object) if lossy else array

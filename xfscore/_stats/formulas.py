@@ -6,7 +6,7 @@ features. ``gaps`` says that a feature may lack some classes.
 
 from typing import NamedTuple
 
-from xfscore._arrays import Array, namespace, place_of
+from xfscore._arrays import Array, namespace, place_of, sum_of_others
 from xfscore._sums import Comoments, Counts, Moments, divisor, each, heaviest, pooled, recentred
 
 
@@ -65,19 +65,12 @@ def fisher_parts(classes: Spread) -> tuple[Array, Array]:
     return xp.sum(count * deviation * deviation, axis=0), xp.sum(scatter, axis=0)
 
 
-def _others(field: Array) -> Array:
-    """For each class the sum over the others. A total less the class itself would cancel."""
-    xp = namespace(field)
-    before = xp.cumulative_sum(field[:-1, ...], axis=0, include_initial=True)
-    after = xp.cumulative_sum(xp.flip(field[1:, ...], axis=0), axis=0, include_initial=True)
-    return before + xp.flip(after, axis=0)
-
-
 def against_rest(sums: Moments) -> Moments:
     """Each class and all other rows, as two classes on a new axis 0."""
     place = place_of(sums.count)
     xp, near = place.xp, recentred(sums)
-    rest = Moments(_others(near.count), near.shift, _others(near.linear), _others(near.square))
+    count, linear, square = map(sum_of_others, (near.count, near.linear, near.square))
+    rest = Moments(count, near.shift, linear, square)
     # Every rest holds the heaviest class, and so lies near its mean, except that class's own.
     top = place.arange(sums.count.shape[0])[:, None] == xp.argmax(sums.count, axis=0)
     without = each(lambda field: xp.where(top, 0.0, field), sums)._replace(shift=sums.shift)

@@ -30,7 +30,7 @@ def positive_rows(weights: Array | None) -> Array | None:
 
 
 class Ledger(NamedTuple):
-    """The classes' bookkeeping. It never changes: a batch gives a new one, kept if all goes well."""
+    """The classes' bookkeeping. A batch gives a new ledger, which is kept if all goes well."""
 
     # The row of the sums for each label, in order of arrival.
     slots: dict[Any, int]

@@ -34,7 +34,10 @@ def evaluate(formula: Callable[[Any], Array], sums: Sums, taint: bool = False) -
         if xp is not np or d < 2 * width:
             values = formula(sums)
         else:  # In blocks, so that the temporaries stay small and in cache.
-            # None has a single column, whose sums NumPy would order differently.
+            # Freeing one large array makes glibc keep such temporaries for reuse. Otherwise it
+            # returns them to the system after each block, which can triple the time.
+            np.empty(1 << 24, np.uint8)
+            # No block has a single column, whose sums NumPy would order differently.
             edges = pairwise(np.linspace(0, d, d // width + 1, dtype=int).tolist())
             blocks = run_all(lambda edge: formula(columns(sums, slice(*edge))), list(edges))
             values = np.concatenate(blocks, axis=-1)

@@ -75,14 +75,14 @@ def _interpolant(
 
     def evaluate(statistic: np.ndarray) -> np.ndarray:
         position = (np.log1p(np.sqrt(statistic)) - low) / step
-        piece = position.astype(np.intp).clip(0, _PIECES - 1)
+        piece = position.astype(np.intp)
         local = 2 * (position - piece) - 1
-        p = pieces[0].take(piece)
+        p = pieces[0].take(piece, mode="clip")
         for coefficients in pieces[1:]:
             p *= local
-            p += coefficients.take(piece)
+            p += coefficients.take(piece, mode="clip")
         p = np.exp(np.minimum(p, 0, out=p), out=p)
-        outside = np.flatnonzero(~(abs(local) <= 1) | np.isnan(p))
+        outside = np.flatnonzero((position < 0) | (position >= _PIECES) | np.isnan(p))
         p[outside] = survival(statistic[outside])
         return p
 

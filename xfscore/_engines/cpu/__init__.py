@@ -100,12 +100,6 @@ def _name(dtype: np.dtype) -> str:  # type: ignore[type-arg]
     return f"{kind}{8 * dtype.itemsize}" if kind else "bool"
 
 
-def _work(X: Dense, classes: int) -> int:
-    """The entries of X, and for the sums that they touch, as many as take the same time."""
-    n, d = X.shape
-    return (n + 8 * min(n, classes)) * max(d, LANES)
-
-
 def _row_parts(X: Dense, classes: int, by_class: bool) -> int:
     """How many parts of the rows get sums of their own, which then have to be merged."""
     n, d = X.shape
@@ -125,15 +119,17 @@ def _row_parts(X: Dense, classes: int, by_class: bool) -> int:
 
 def _width(X: Dense, classes: int, parts: int, height: int) -> int:
     """The columns of a task."""
-    d = X.shape[1]
+    n, d = X.shape
     if not X.divisible:
         return d
     if X.view is None:
-        width = BLOCK_ENTRIES // height if X.by_column else 8 * PANEL
+        # A block must have rows enough to repay the staging of its classes.
+        width = BLOCK_ENTRIES // (height if X.by_column else min(height, 32 * classes))
+        width = width if X.by_column else min(max(width, PANEL // 4), 8 * PANEL)
     else:
         tasks = min(
             -(-thread_count() * (4 if X.by_column else 1) // parts),
-            _work(X, classes) // parts // TASK_ENTRIES or 1,
+            n * d // parts // TASK_ENTRIES or 1,
         )
         width = min(max(d // tasks, 0 if X.by_column else PANEL // 4), 32 * PANEL)
     return min(max(-(-width // LANES), 1) * LANES, d)
@@ -142,7 +138,7 @@ def _width(X: Dense, classes: int, parts: int, height: int) -> int:
 def add_dense(X: Dense, rows: Rows, reduction: Reduction, sums: Sums | None) -> Sums:
     (n, d), classes = X.shape, reduction.classes
     order = _order(X, classes)
-    if X.view is not None and _work(X, classes) < 2 * TASK_ENTRIES:
+    if X.view is not None and n * max(d, LANES) < 2 * TASK_ENTRIES:
         sums = reduction.zeros(HOST, d) if sums is None else sums
         _add_block(X.view, rows, reduction, sums, order)
         return sums
@@ -198,7 +194,7 @@ def sum_entries(X: Compressed, rows: Rows, reduction: Reduction, long: bool) -> 
         cuts = np.append(np.searchsorted(X.indptr, np.arange(shares) * stored // shares), d)
     sums = reduction._replace(classes=parts * classes).zeros(HOST, d)
     flat = tuple(field.reshape(-1) for field in sums)
-    errors = tuple(np.zeros(long * flat[2].size) for _ in range(2))
+    errors = tuple(np.zeros(long * field.size) for field in flat)
     variant = X.by_row, *_variant(rows, reduction), long
     kernel = sparse.kernel(X.indices.dtype, X.data.dtype, *variant)
     arguments = _row_arguments(rows)
@@ -216,6 +212,7 @@ def sum_entries(X: Compressed, rows: Rows, reduction: Reduction, long: bool) -> 
 
     if not all(run_all(run, list(pairwise(np.unique(cuts))))):
         raise outside(X)
-    for field, error in zip(flat[2:4], errors, strict=True) if long else ():
-        field += error
+    for field, error in zip(flat, errors, strict=True):
+        if error.any():
+            field += error
     return sums if parts == 1 else each(lambda f: f.reshape(parts, classes, -1).sum(axis=0), sums)

@@ -31,9 +31,10 @@ def _prefetch(array: Array, start: int, end: int) -> None:
 
 
 @inlined
-def _add(field: Array, errors: Array, cell: int, value: float, compensated: bool) -> None:
-    before = field[cell]
-    field[cell] = before + value
+def _add(field: tuple[Array, Array], cell: int, value: float, compensated: bool) -> None:
+    sums, errors = field
+    before = sums[cell]
+    sums[cell] = before + value
     if compensated:
         errors[cell] += (before - (before + value)) + value
 
@@ -45,15 +46,15 @@ def kernel(
 ) -> Callable[..., bool]:  # fmt: skip
     """The kernel for one variant. It adds the listed lines to the sums, which are flat.
 
-    If ``compensated``, the rounding errors of the two main sums are collected in ``errors``.
+    If ``compensated``, the rounding errors of the sums are collected in ``errors``.
     ``merged`` is a line of zeros, in which repeated indices are added up. The kernel returns False
     where an index lies outside the matrix.
     """
 
     def add_lines(indptr, indices, data, lines, codes, weights, target, d, sums, errors, merged):  # type: ignore[no-untyped-def]
-        count, linear, second = sums[0], sums[2], sums[3]
-        y_linear, y_square, cross = sums[-3], sums[-2], sums[-1]
-        linear_errors, second_errors = errors
+        count, linear, second = (sums[0], errors[0]), (sums[2], errors[2]), (sums[3], errors[3])
+        y_linear, y_square = (sums[-3], errors[-3]), (sums[-2], errors[-2])
+        cross = sums[-1]
         for position, line in enumerate(lines):
             if by_row and position + AHEAD < len(lines):
                 later = lines[position + AHEAD]
@@ -77,14 +78,14 @@ def kernel(
                 cell = np.uint64(code * d) + (across if by_row else np.uint64(line))
                 w, t = weights[row] if weighted else 1.0, target[row] if paired else 0.0
                 if omit and x != x:
-                    count[cell] += w
+                    _add(count, cell, w, compensated)
                     if paired:
-                        y_linear[cell] += w * t
-                        y_square[cell] += w * t * t
+                        _add(y_linear, cell, w * t, compensated)
+                        _add(y_square, cell, w * t * t, compensated)
                     continue
                 term = (w if x > 0 else -np.inf if x < 0 else 0.0) if counting else w * x * x
-                _add(linear, linear_errors, cell, w * x, compensated)
-                _add(second, second_errors, cell, term, compensated)
+                _add(linear, cell, w * x, compensated)
+                _add(second, cell, term, compensated)
                 if paired:
                     cross[cell] += w * x * t
         return True
@@ -95,7 +96,6 @@ def kernel(
         *map(reading, (from_dtype(index), from_dtype(index), from_dtype(stored))),
         *map(reading, (types.int64, types.int64, types.float64, types.float64)),
         types.int64,
-        types.UniTuple(types.float64[::1], 8 if paired else 4),
-        types.UniTuple(types.float64[::1], 2),
+        *[types.UniTuple(types.float64[::1], 8 if paired else 4)] * 2,
         from_dtype(stored)[::1],
     )
