@@ -52,7 +52,7 @@ lint: $(call extras,lint)
 	$(PY) -m mypy
 
 docs: $(call extras,docs)
-	$(PY) -m sphinx --fail-on-warning --fresh-env --quiet -d build/doctrees docs/api site
+	$(PY) -W error::UserWarning -m sphinx --fail-on-warning -Eq -d build/doctrees docs/api site
 	@echo "The API reference is in site/index.html"
 
 bench: $(call extras,test)

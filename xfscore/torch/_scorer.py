@@ -133,9 +133,9 @@ class LayerScorer:
 
         Parameters
         ----------
-        y : array-like of shape (batch,) or (batch, *positions)
+        y : array-like of shape (batch,) or (batch, positions...)
             A label or target for each sample, or for each position.
-        mask : array-like of shape (batch, *positions) or (batch,), optional
+        mask : array-like of shape (batch, positions...) or (batch,), optional
             True or 1 where a position counts; False or 0 for padding.
         """
         if self._recording:
