@@ -2,12 +2,14 @@
 
 import csv
 import importlib
+import re
+import warnings
 
 import pytest
 
 from benchmarks import __main__ as runner
-from benchmarks import sweep
-from benchmarks.harness import hardware
+from benchmarks import dense, sweep
+from benchmarks.harness import Setting, hardware
 
 
 def rows_of(path):
@@ -16,19 +18,30 @@ def rows_of(path):
 
 
 @pytest.mark.parametrize("group", [group for groups in runner.GROUPS.values() for group in groups])
-def test_a_group_writes_each_workload_beside_its_peers(group, tmp_path, monkeypatch):
-    if group == "startup":  # Each call takes seconds, so it is made once instead of five times.
-        monkeypatch.setattr(runner, "seconds", lambda call, device, budget: call() or 5.0)
-    runner.main([group, "--tiny", "--budget=0", f"--csv={tmp_path / 'results.csv'}"])
-    rows = rows_of(tmp_path / "results.csv")
-    assert {row["hardware"] for row in rows} == {hardware()}
-    for workload in importlib.import_module(f"benchmarks.{group}").WORKLOADS:
-        ours, *peers = (row for row in rows if row["workload"] == workload.name)
-        assert ours["call"] == "xfscore"
-        assert {row["call"] for row in peers if row["target"]} == workload.targets.keys()
-        for peer in peers:
-            ratio = float(peer["ms"]) / float(ours["ms"])
-            assert float(peer["ratio"]) == pytest.approx(ratio, rel=2e-3)
+def test_each_workload_runs_beside_the_peers_that_its_targets_name(group):
+    workloads = importlib.import_module(f"benchmarks.{group}").WORKLOADS
+    assert len({workload.name for workload in workloads}) == len(workloads) > 0
+    for workload in workloads:
+        with warnings.catch_warnings(action="ignore"):  # As in the runner: the peers warn.
+            calls = workload.build(Setting(tiny=True))
+            for call in calls.values():
+                call()
+        ours, *peers = calls
+        assert ours == "xfscore"
+        assert workload.targets.keys() <= set(peers)
+
+
+def test_the_runner_writes_ratios_targets_and_hardware(tmp_path):
+    workload, path = dense.WORKLOADS[0], tmp_path / "results.csv"
+    match = f"--match=^{re.escape(workload.name)}$"
+    runner.main(["dense", "--tiny", "--budget=0", match, f"--csv={path}"])
+    ours, *peers = rows_of(path)
+    assert (ours["workload"], ours["call"]) == (workload.name, "xfscore")
+    assert {row["hardware"] for row in (ours, *peers)} == {hardware()}
+    targets = {row["call"]: float(row["target"]) for row in peers if row["target"]}
+    assert targets == pytest.approx(workload.targets, rel=1e-3)
+    ratios = [float(row["ms"]) / float(ours["ms"]) for row in peers]
+    assert [float(row["ratio"]) for row in peers] == pytest.approx(ratios, rel=2e-3)
 
 
 def test_the_sweep_ranks_its_draws(tmp_path):
