@@ -207,7 +207,10 @@ def test_extreme_scales_with_many_rows(name, form, engine):
 @pytest.mark.parametrize("name", KINDS)
 def test_the_whole_range_of_float32(backend, name):
     data, info = sample(30, 2), np.finfo(np.float32)
-    X = (data.X * [info.smallest_subnormal, info.max / 9]).astype(np.float32)
+    # CuPy's own kernels read subnormal float32 as 0.
+    flushes = (backend.library, backend.engine) == ("cupy", "portable")
+    least = info.smallest_normal if flushes else info.smallest_subnormal
+    X = (data.X * [least, info.max / 9]).astype(np.float32)
     oracle.assert_exact(name, backend.score(oracle.function(name), X, data.y), X, data.y)
 
 

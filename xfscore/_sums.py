@@ -6,9 +6,13 @@ values are all equal, the shift is that value and the sums are exactly zero.
 """
 
 from collections.abc import Callable
-from typing import NamedTuple, TypeAlias, TypeVar
+from math import prod
+from typing import Any, NamedTuple, TypeAlias, TypeVar
+
+import numpy as np
 
 from xfscore._arrays import Array, Place, namespace, place_of, put_rows, take_rows
+from xfscore._threads import run_all
 
 
 class Moments(NamedTuple):
@@ -100,6 +104,19 @@ def columns(sums: S, chosen: slice | Array) -> S:
     return each(lambda field: field if field.shape[1] == 1 else field[:, chosen], sums)
 
 
+def column_blocks(sums: Sums) -> list[slice]:
+    """The features of large sums on the host in blocks, whose temporaries stay in cache."""
+    classes, d = sums.shift.shape
+    blocks = d // max((1 << 16) // classes, 128)
+    if blocks < 2 or not isinstance(sums.shift, np.ndarray):
+        return [slice(0, d)]
+    # Freeing one large array makes glibc keep such temporaries for reuse. Otherwise it returns
+    # them to the system after each block, which can triple the time.
+    np.empty(1 << 24, np.uint8)
+    # Of equal widths: NumPy would order the sums of a lone last column differently.
+    return [slice(d * i // blocks, d * (i + 1) // blocks) for i in range(blocks)]
+
+
 def counts(sums: Sums) -> Array:
     """The count for each class and feature."""
     return sums.count + namespace(sums.count).zeros_like(sums.shift)
@@ -119,11 +136,23 @@ def halves(values: Array) -> tuple[Array, Array]:
 
 def heaviest(count: Array, field: Array) -> Array:
     """The field's entries where the count is largest along axis 0, which is kept."""
-    xp = namespace(count)
-    top = xp.argmax(count, axis=0, keepdims=True)
-    if top.ndim == 2 and top.shape[1] == 1:
-        return take_rows(field, top[0, :])
-    return xp.take_along_axis(field, xp.broadcast_to(top, (1, *field.shape[1:])), axis=0)
+    place = place_of(count)
+    xp, top = place.xp, place.xp.argmax(count, axis=0, keepdims=True)
+    if top.shape[-1] > 1:
+        return xp.take_along_axis(field, xp.broadcast_to(top, (1, *field.shape[1:])), axis=0)
+    # All features agree, and whole rows are quicker to pick.
+    size, d = prod(top.shape), field.shape[-1]
+    picks = xp.reshape(top, (-1,)) * size + place.arange(size)
+    return xp.reshape(take_rows(xp.reshape(field, (-1, d)), picks), (1, *field.shape[1:]))
+
+
+def _means(sums: Sums, pick: Callable[[str], Array]) -> list[Array]:
+    """New shifts for x and y: the means of the fields that ``pick`` gives by name."""
+    weight = divisor(pick("count"))
+    means = [pick("shift") + pick("linear") / weight]
+    if isinstance(sums, Comoments):
+        means.append(pick("y_shift") + pick("y_linear") / weight)
+    return [namespace(weight).floor(means[0])] if isinstance(sums, Counts) else means
 
 
 def _moved(count: Array, shift: Array, linear: Array, square: Array, new: Array) -> list[Array]:
@@ -132,21 +161,22 @@ def _moved(count: Array, shift: Array, linear: Array, square: Array, new: Array)
     return [new, moved, square - step * (linear + moved)]
 
 
-def recentred(sums: S) -> S:
-    """The same sums around one shift for all of axis 0: the mean of its heaviest part."""
-    xp, count = namespace(sums.count), sums.count
-    weight = divisor(xp.max(count, axis=0, keepdims=True))
-    new = heaviest(count, sums.shift) + heaviest(count, sums.linear) / weight
+def _around(sums: Any, shifts: list[Array]) -> Any:
+    """The same sums around other shifts."""
+    count, new = sums.count, shifts[0]
     if isinstance(sums, Counts):
-        new = xp.floor(new)
-        return sums._replace(shift=new, linear=sums.linear - count * (new - sums.shift))  # type: ignore[return-value]
+        return sums._replace(shift=new, linear=sums.linear - count * (new - sums.shift))
     fields = [count, *_moved(count, sums.shift, sums.linear, sums.square, new)]
     if isinstance(sums, Comoments):
-        y_new = heaviest(count, sums.y_shift) + heaviest(count, sums.y_linear) / weight
-        fields += _moved(count, sums.y_shift, sums.y_linear, sums.y_square, y_new)
-        step, y_step = new - sums.shift, y_new - sums.y_shift
+        fields += _moved(count, sums.y_shift, sums.y_linear, sums.y_square, shifts[1])
+        step, y_step = new - sums.shift, shifts[1] - sums.y_shift
         fields.append(sums.cross - step * sums.y_linear - y_step * fields[2])
-    return type(sums)(*fields)  # type: ignore[return-value]
+    return type(sums)(*fields)
+
+
+def recentred(sums: S) -> S:
+    """The same sums around one shift for all of axis 0: the mean of its heaviest part."""
+    return _around(sums, _means(sums, lambda name: heaviest(sums.count, getattr(sums, name))))
 
 
 def pooled(sums: S) -> S:
@@ -157,10 +187,12 @@ def pooled(sums: S) -> S:
     return each(lambda field: xp.sum(field, axis=0), sums)
 
 
-def merged(*parts: S) -> S:
-    """The sums of the rows of all parts, which hold the same classes."""
-    xp = namespace(parts[0].count)
-    return pooled(each(lambda *fields: xp.stack(fields), *parts))
+def merged(a: S, b: S) -> S:
+    """The sums of the rows of both, which hold the same classes, around the heavier's mean."""
+    xp, first = namespace(a.count), a.count >= b.count
+    shifts = _means(a, lambda name: xp.where(first, getattr(a, name), getattr(b, name)))
+    pairs = zip(a._fields, _around(a, shifts), _around(b, shifts), strict=True)
+    return type(a)(*(x if name.endswith("shift") else x + y for name, x, y in pairs))  # type: ignore[return-value]
 
 
 def merged_into(sums: S, part: S, slots: Array, empty: bool = False) -> S:
@@ -168,8 +200,25 @@ def merged_into(sums: S, part: S, slots: Array, empty: bool = False) -> S:
 
     ``empty`` says that those classes have no rows yet.
     """
-    both = part if empty else merged(each(lambda field: take_rows(field, slots), sums), part)
-    return each(lambda field, values: put_rows(field, slots, values), sums, both)
+
+    def add(sums: S, part: S) -> S:
+        both = part if empty else merged(each(lambda field: take_rows(field, slots), sums), part)
+        return each(lambda field, values: put_rows(field, slots, values), sums, both)
+
+    blocks = column_blocks(part)
+    if len(blocks) == 1:
+        return add(sums, part)
+    # A count that all columns share must keep its old value for each block.
+    shared = sums.count.copy() if sums.count.shape[1] == 1 else None
+
+    def add_block(span: slice) -> None:
+        block = columns(sums, span)
+        if shared is not None and span.start:
+            block = block._replace(count=shared.copy())  # type: ignore[assignment]
+        add(block, columns(part, span))
+
+    run_all(add_block, blocks)
+    return sums
 
 
 # Sums around zero serve while the sum of squares is at most this many times the part of it that

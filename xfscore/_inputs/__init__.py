@@ -61,7 +61,10 @@ class Batch(NamedTuple):
 def leading_axes(x_shape: tuple[int, ...], y_shape: tuple[int, ...] | None) -> int:
     """How many of X's axes count rows."""
     if not x_shape:
-        raise ValueError("X is a single value. Pass an array with a row for each label.")
+        raise ValueError(
+            "X is a single value or object. Pass an array, a table or a nested list, with a row "
+            "for each label."
+        )
     if y_shape is None or y_shape == x_shape[:1]:
         return 1
     if 0 < len(y_shape) < len(x_shape) and y_shape == x_shape[: len(y_shape)]:

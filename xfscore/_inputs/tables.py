@@ -12,7 +12,7 @@ from xfscore._matrix import BLOCK_ENTRIES, Compressed, Dense, joined
 from xfscore._threads import spans
 
 # Rows below which a Python call for each column costs more than copying it.
-_SHORT = 16_384
+_SHORT = 4096
 # A table up to this size is converted in one call.
 _SMALL_BYTES = 1 << 23
 _NUMBERS = {
@@ -89,7 +89,7 @@ def _by_column(shape: tuple[int, int], read: Callable[[int, slice], np.ndarray])
             common = np.result_type(*{array.dtype for array in arrays})
             yield [np.ascontiguousarray(array, common) for array in arrays]
 
-    if n * d > BLOCK_ENTRIES * (2 if n < _SHORT // 4 else 0.25):
+    if n * d > BLOCK_ENTRIES * (2 if n < _SHORT else 0.25):
         return Dense(shape, HOST, None, blocks, by_column=True)
     whole = joined(next(blocks(slice(0, n), slice(d), n))) if n * d else np.empty(shape)
     return dense.read(whole, 1)

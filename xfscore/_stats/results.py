@@ -2,14 +2,11 @@
 
 import sys
 from collections.abc import Callable
-from itertools import pairwise
 from typing import Any, NamedTuple
-
-import numpy as np
 
 from xfscore._arrays import Array, is_tensor, namespace, place_of
 from xfscore._inputs import Features
-from xfscore._sums import Sums, columns
+from xfscore._sums import Sums, column_blocks, columns
 from xfscore._threads import run_all
 
 
@@ -28,19 +25,13 @@ def evaluate(formula: Callable[[Any], Array], sums: Sums, taint: bool = False) -
 
     With ``taint``, a NaN in any class reaches all of the feature's results.
     """
-    place, (classes, d) = place_of(sums.count), sums.shift.shape
-    xp, width = place.xp, max((1 << 16) // classes, 128)
+    place, blocks = place_of(sums.count), column_blocks(sums)
+    xp = place.xp
     with place.computing():
-        if xp is not np or d < 2 * width:
+        if len(blocks) == 1:
             values = formula(sums)
-        else:  # In blocks, so that the temporaries stay small and in cache.
-            # Freeing one large array makes glibc keep such temporaries for reuse. Otherwise it
-            # returns them to the system after each block, which can triple the time.
-            np.empty(1 << 24, np.uint8)
-            # No block has a single column, whose sums NumPy would order differently.
-            edges = pairwise(np.linspace(0, d, d // width + 1, dtype=int).tolist())
-            blocks = run_all(lambda edge: formula(columns(sums, slice(*edge))), list(edges))
-            values = np.concatenate(blocks, axis=-1)
+        else:
+            values = xp.concat(run_all(lambda span: formula(columns(sums, span)), blocks), axis=-1)
         if taint:
             values = xp.where(xp.all(xp.isfinite(sums.linear), axis=0), values, xp.nan)
     return values
