@@ -103,13 +103,10 @@ def _name(dtype: np.dtype) -> str:  # type: ignore[type-arg]
 def _row_parts(X: Dense, classes: int, by_class: bool) -> int:
     """How many parts of the rows get sums of their own, which then have to be merged."""
     n, d = X.shape
-    # Short parts balance the threads and bound the length of each sum. Columns that lie apart are
-    # better shared out themselves.
-    wanted = (
-        n / (1 << 17)
-        if X.by_column and X.divisible
-        else max(n * d / (4 * TASK_ENTRIES), n / (1 << 17))
-    )
+    # Parts balance the threads, though columns that lie apart are better shared out themselves.
+    # They also bound the length of each sum.
+    balanced = 1 if X.by_column and X.divisible else min(n * d / (4 * TASK_ENTRIES), WAVE)
+    wanted = max(balanced, n / (1 << 18))
     cheap = min(n / (classes * 2048), wanted)
     # Columns that cannot be shared out leave the rows as the only work for a second thread.
     undivided = not X.divisible or d < (2 * LANES if X.by_column and not by_class else PANEL)
