@@ -132,22 +132,28 @@ class _Line:
     def at(self, x: Tensor, row: Any, column: Any = None, out: Any = None) -> Tensor:
         """The gradient of a block of rows, or of single entries with their rows and columns."""
         codes, weights, target = self.rows.part(row)
-        if column is not None:
-            start, slope, level = (table[codes, column] for table in self.tables)
-        else:
-            column = slice(None)
+        block = column is None
+        if block:
             weights, target = (v if v is None else v[:, None] for v in (weights, target))
-            start, slope, level = (
-                table.index_select(0, codes) if len(table) > 1 else table for table in self.tables
-            )
-        z = torch.addcmul(start, x, self.scale[column])
+            column = slice(None)
+
+        def spread(table: Tensor) -> Tensor:
+            if not block:
+                return table[codes, column]
+            return table.index_select(0, codes) if len(table) > 1 else table
+
+        # In place, with one temporary at a time: the allocator would hand several back to the
+        # system after each block, and their page faults cost more than the arithmetic.
+        start, slope, level = self.tables
+        direct = out is not None and out.dtype == start.dtype
+        gradient = torch.addcmul(spread(start), x, self.scale[column], out=out if direct else None)
         if self.source.gaps:
-            z = z.nan_to_num_(0, 0, 0)
+            gradient.nan_to_num_(0, 0, 0)
+        gradient.mul_(spread(slope)).add_(spread(level))
         if target is not None:
-            level = torch.addcmul(level, target, self.cross[column])
-        gradient = torch.addcmul(level, slope, z, out=out if weights is None else None)
+            gradient.addcmul_(target, self.cross[column])
         if weights is not None:
-            gradient = torch.mul(gradient, weights, out=out)
+            gradient.mul_(weights)
         if self.source.omit:
             gradient.masked_fill_(x.isnan(), 0)
-        return gradient.to(x.dtype)
+        return gradient.to(x.dtype) if out is None or direct else out.copy_(gradient)
