@@ -2,7 +2,7 @@ import copy
 import pickle
 import threading
 import weakref
-from collections import OrderedDict
+from collections import OrderedDict, UserDict, namedtuple
 from functools import partial
 
 import pytest
@@ -113,7 +113,7 @@ def test_every_score(name):
     x, y = torch.randn(20, 3).relu(), torch.arange(20) % 3
     y = y + torch.rand(20) if name in oracle.REGRESSION_SCORES else y
     y[0] = -100
-    result = echoed(x, y, score_func=oracle.function(name))
+    result = echoed(x, y, score_func=oracle.function(name), ignore_index=-100)
     oracle.assert_exact(name, result, x, y, ignore_index=-100)
 
 
@@ -328,6 +328,68 @@ def test_inputs_move_to_the_model_s_device():
     with pytest.raises(TypeError, match="Layer 'layer': the output gives a str"):
         score_layers(model, [([{"a": torch.ones(2)}, "text"], [0, 1])], "layer")
     assert devices == ["meta"]
+
+
+@pytest.mark.parametrize("kind", [OrderedDict, UserDict, lambda a: namedtuple("Pair", "a")(a)])
+def test_other_containers_move_without_changing_the_caller_s(kind):
+    x, seen = kind(a=torch.ones(2)), []
+    model = Echo(seen.append)
+    model.register_buffer("where", torch.empty(0, device="meta"))
+    with pytest.raises(TypeError, match="the output gives a NoneType"):
+        score_layers(model, [(x, [0, 1])], "layer")
+    key = 0 if isinstance(x, tuple) else "a"
+    assert (type(seen[0]), seen[0][key].device.type, x[key].device.type) == (type(x), "meta", "cpu")
+
+
+def test_the_mask_in_a_mapping_that_is_x():
+    x, y, mask = tokens()
+    batch = ({"x": x.nan_to_num(0), "attention_mask": mask}, y)
+    actual = score_layers(Echo(lambda x: x["x"]), [batch], "layer", channel_dim=-1)["layer"]
+    assert_fscores(actual, x.nanmean(1)[1:], y[1:])
+
+
+def test_the_default_warns_where_it_drops_a_continuous_target():
+    x, y = torch.randn(12, 2), torch.linspace(-100, 10, 12)
+    scored = partial(echoed, x, y, score_func=xfscore.r_regression)
+    with pytest.warns(UserWarning, match="ignore_index=None"):
+        dropped = scored()
+    for actual in (
+        dropped,
+        scored(ignore_index=-100),
+        scored(mask=y > -100),
+        scored(score_func=partial(xfscore.r_regression, ignore_index=-100)),
+    ):
+        oracle.assert_exact("r_regression", actual, x[1:], y[1:])
+    oracle.assert_exact("r_regression", scored(ignore_index=None), x, y)
+
+
+@pytest.mark.parametrize("fault", [MemoryError, ValueError])
+def test_a_failed_batch_can_be_tried_again(fault):
+    model, (x, y, batches) = cnn().eval(), images()
+    scorer = LayerScorer(model, ["norm", "head"])
+
+    def spoil(module, inputs, output):
+        if fault is MemoryError:
+            raise fault
+        return output * torch.nan
+
+    for inputs, labels in batches:
+        with pytest.raises(fault), model.flat.register_forward_hook(spoil), scorer.batch(labels):
+            model(inputs)
+        with scorer.batch(labels):
+            model(inputs)
+    assert list(scorer.scores()) == ["norm", "head"]
+    assert_fscores(scorer.scores()["norm"], model[:2](x).mean((2, 3)), y)
+    assert_fscores(scorer.scores()["head"], model(x), y)
+
+
+def test_rows_that_wait_for_the_end_of_the_block_are_safe_from_an_in_place_relu():
+    model, (x, _, _), y = cnn().eval(), images(), torch.randint(3, (30, 4, 4))
+    scorer = LayerScorer(model, "norm")
+    with scorer.batch(y):
+        model(x)
+    X = model[:2](x).permute(0, 2, 3, 1).reshape(-1, 4)
+    assert_fscores(scorer.scores()["norm"], X, y.flatten(), 1e-9)
 
 
 @pytest.mark.parametrize("progress", [True, False, None])

@@ -52,9 +52,8 @@ def rows_of(
         )
     if y_shape == positions:
         return X, mask
-    return _pooled(X.flatten(1, -2), pool, None if mask is None else mask.flatten(1)), _samples(
-        mask
-    )
+    pooled = _pooled(X.flatten(1, -2), pool, None if mask is None else mask.flatten(1))
+    return pooled, _samples(mask)
 
 
 def _first_tensor(output: Any) -> Tensor:

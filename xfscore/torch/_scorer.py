@@ -2,6 +2,7 @@
 
 import sys
 import threading
+import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from itertools import count
@@ -10,9 +11,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from xfscore._arrays import HOST, to_host
 from xfscore._inputs import vectors
 from xfscore._scores import fscore
-from xfscore._stats.base import Stats, check_choice
+from xfscore._stats import RegressionStats
+from xfscore._stats.base import Stats
+from xfscore._stats.checks import check_choice
 from xfscore._stats.distributed import Ranks
 from xfscore._streaming import as_stream
 from xfscore.torch._layers import ChannelDim, find
@@ -45,6 +49,18 @@ class _Eager:
 _EAGER = _Eager()
 
 
+class _Default(int):
+    """A number that can be told from the same one given by the caller."""
+
+
+PADDING = _Default(-100)
+
+
+def copies(*values: Any) -> list[Any]:
+    """The values with their tensors copied, since the model and the loader may write to theirs."""
+    return [value.clone() if isinstance(value, Tensor) else value for value in values]
+
+
 @contextmanager
 def naming(layer: str) -> Iterator[None]:
     try:
@@ -67,6 +83,11 @@ def _as_mask(mask: Any, samples: int) -> Tensor:
             "positions that count, and 0 or False for padding."
         )
     return mask.bool()
+
+
+def _has_padding(y: Any, kept: Tensor | None) -> bool:
+    padding = vectors.numbers(vectors.flat(y), HOST, "y") == PADDING
+    return bool(padding.any() if kept is None else padding[to_host(kept).ravel()].any())
 
 
 class LayerScorer:
@@ -107,19 +128,26 @@ class LayerScorer:
         score_func: Callable[..., Any] = fscore,
         channel_dim: ChannelDim = None,
         pool: Pool = "mean",
-        ignore_index: Any = -100,
+        ignore_index: Any = PADDING,
     ) -> None:
         if not callable(pool):
             check_choice("pool", pool, POOLS)
         self._layers, self._pool = find(model, layers, channel_dim), pool
         self.stats: dict[str, Stats] = {}
+        default = ignore_index is PADDING and "ignore_index" not in getattr(
+            score_func, "keywords", ()
+        )
+        ignore_index = int(PADDING) if default else ignore_index
         for name in self._layers:
             self.stats[name], self._finish = as_stream(score_func, ignore_index=ignore_index)
         # A wrong keyword of a partial would otherwise show only after the sweep.
         self._finish(type(self.stats[name])().update([1, 2, 4, 8], [0, 0, 1, 1]))
+        # No class is -100 by accident, but a continuous target can be.
+        self._watch_padding = default and isinstance(self.stats[name], RegressionStats)
         # The layers that have been called, in their order.
         self._called: dict[str, None] = {}
         self._recording = False
+        self._pending: dict[str, list[Any]] = {}
 
     def __repr__(self) -> str:
         return f"LayerScorer(layers={list(self.stats)})"
@@ -128,8 +156,8 @@ class LayerScorer:
     def batch(self, y: Any, mask: Any = None) -> Iterator[None]:
         """Record the one forward pass that runs inside this ``with`` block.
 
-        A compiled model runs eagerly inside it. If the block raises, the layers that have already
-        run keep the batch.
+        A compiled model runs eagerly inside it. The batch is added when the block ends; if the
+        block raises, no layer keeps it.
 
         Parameters
         ----------
@@ -150,8 +178,13 @@ class LayerScorer:
                     hook = self._hook(name, y, mask)
                     hooks.enter_context(layer.module.register_forward_hook(hook))
                 yield
+            # NaN spreads forward, so that the last layer is the one to refuse a batch.
+            for name, rows in reversed(self._pending.items()):
+                with naming(name):
+                    self._record(name, *rows)
+            self._called |= dict.fromkeys(self._pending)
         finally:
-            self._recording = False
+            self._recording, self._pending = False, {}
 
     def _hook(self, name: str, y: Any, mask: Tensor | None) -> Callable[..., None]:
         layer, calls = self._layers[name], count()
@@ -166,12 +199,21 @@ class LayerScorer:
             if call == (layer.call or 0):
                 with naming(name):
                     X, kept = rows_of(output, layer, self._pool, tuple(y.shape), mask)
-                    self._record(name, X, y, kept)
-                self._called[name] = None
+                    self._take(name, X, y, kept)
 
         return hook
 
+    def _take(self, name: str, X: Tensor, y: Any, kept: Tensor | None) -> None:
+        self._pending[name] = copies(X, y, kept)
+
     def _record(self, name: str, X: Tensor, y: Any, kept: Tensor | None = None) -> None:
+        if self._watch_padding and _has_padding(y, kept):
+            self._watch_padding = False
+            warnings.warn(
+                "y has targets of -100, which are left out as padding. Pass ignore_index=None if "
+                "they are real values, or ignore_index=-100 to silence this warning.",
+                stacklevel=2,
+            )
         self.stats[name].update(X, y, sample_weight=kept)
 
     def scores(self, group: Any = None) -> dict[str, Any]:

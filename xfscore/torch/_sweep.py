@@ -1,7 +1,9 @@
 """One pass of a model over batches, to score its layers."""
 
+from collections import UserDict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
+from copy import copy
 from itertools import chain
 from typing import Any
 
@@ -13,7 +15,7 @@ from xfscore._scores import fscore
 from xfscore._stats.distributed import Ranks
 from xfscore.torch._layers import ChannelDim, modules_of
 from xfscore.torch._outputs import Pool
-from xfscore.torch._scorer import LayerScorer, naming
+from xfscore.torch._scorer import PADDING, LayerScorer, copies, naming
 
 
 def score_layers(
@@ -24,7 +26,7 @@ def score_layers(
     score_func: Callable[..., Any] = fscore,
     channel_dim: ChannelDim = None,
     pool: Pool = "mean",
-    ignore_index: Any = -100,
+    ignore_index: Any = PADDING,
     group: Any = None,
     progress: bool | None = None,
 ) -> dict[str, Any]:
@@ -39,7 +41,8 @@ def score_layers(
     batches : iterable
         ``(x, y)`` pairs, for ``model(x)``; or mappings, in which ``labels`` or ``label`` is y, the
         rest are the model's keywords, and ``attention_mask`` marks the positions that count.
-        Tensors move to the model's device. For any other step, use `LayerScorer`.
+        It does so in an ``x`` that is a mapping, too. Tensors move to the model's device. For any
+        other step, use `LayerScorer`.
     layers : str or iterable of str
         Module names or globs, in which ``*`` is one component, without the prefixes of wrappers.
         ``"name:1"`` is the second call of a module that is called several times.
@@ -53,7 +56,8 @@ def score_layers(
         boolean mask or None, and returns shape (batch, channels). With a label for each position,
         nothing is pooled: each unmasked position is a row.
     ignore_index : label, optional
-        Rows with this label or target are left out.
+        Rows with this label or target are left out. Where the default drops a continuous target,
+        a warning says so.
     group : ProcessGroup, optional
         The ranks whose rows to combine, such as ``torch.distributed.group.WORLD``. All of them must
         make this call. By default, the scores are those of this rank.
@@ -108,12 +112,12 @@ class _Grouping(LayerScorer):
         super().__init__(*arguments, **options)
         self._held: dict[str, list[list[Tensor]]] = {name: [] for name in self.stats}
 
-    def _record(self, name: str, X: Tensor, y: Any, kept: Tensor | None = None) -> None:
+    def _take(self, name: str, X: Tensor, y: Any, kept: Tensor | None) -> None:
         small = isinstance(y, Tensor) and X.ndim == 2 and X.numel() < self.ENTRIES
         if not (small and name in self._called):
-            return super()._record(name, X, y, kept)
-        # Copies, since the model and the loader may write to theirs.
-        held, part = self._held[name], [t.clone() for t in (X, y, kept) if t is not None]
+            self._called[name] = None
+            return self._record(name, X, y, kept)
+        held, part = self._held[name], [t for t in copies(X, y, kept) if t is not None]
         if held and (
             len(held) >= min(self.BATCHES, self.ENTRIES // max(X.numel(), 1))
             or _form(part) != _form(held[0])
@@ -123,7 +127,7 @@ class _Grouping(LayerScorer):
 
     def _release(self, name: str) -> None:
         if held := self._held[name]:
-            super()._record(name, *map(torch.cat, zip(*held, strict=True)))
+            self._record(name, *map(torch.cat, zip(*held, strict=True)))
             held.clear()
 
     def release_all(self) -> None:
@@ -153,7 +157,8 @@ def _sweep(
         for batch in bar:
             inputs, keywords, y = _unpacked(batch)
             inputs, keywords = _moved((inputs, keywords), device)
-            with scorer.batch(y, keywords.get("attention_mask")):
+            named = inputs[0] if inputs and isinstance(inputs[0], Mapping) else keywords
+            with scorer.batch(y, named.get("attention_mask")):
                 model(*inputs, **keywords)
             scorer._check_called(
                 scorer._called, " For a layer that the first batch skips, use LayerScorer."
@@ -195,8 +200,12 @@ def _unpacked(batch: Any) -> tuple[tuple[Any, ...], dict[str, Any], Any]:
 
 
 def _moved(value: Any, device: torch.device | None) -> Any:
-    if type(value) is dict:
-        return {key: _moved(item, device) for key, item in value.items()}
-    if type(value) in (tuple, list):
-        return type(value)(_moved(item, device) for item in value)
-    return value.to(device) if device is not None and hasattr(value, "to") else value
+    if hasattr(value, "to"):
+        return value if device is None else value.to(device)
+    if isinstance(value, dict | UserDict):
+        value = copy(value)
+        for key, item in list(value.items()):
+            value[key] = _moved(item, device)
+    elif type(value) in (tuple, list) or hasattr(value, "_make"):
+        value = getattr(value, "_make", type(value))(_moved(item, device) for item in value)
+    return value
