@@ -121,3 +121,8 @@ def test_without_matplotlib(monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib.pyplot", None)
     with pytest.raises(ImportError, match=r"xfscore\[plot\]"):
         plot.ranking([1])
+
+
+def test_per_class_scores_of_a_frame_are_named_by_class_and_column():
+    scores = pd.DataFrame([[1, 4], [3, 2]], index=["cat", "dog"], columns=["size", "purr"])
+    assert drawn(plot.ranking(scores, top=2)) == (["cat: purr", "dog: size"], [4, 3])

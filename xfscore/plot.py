@@ -34,7 +34,7 @@ def ranking(
 
     Parameters
     ----------
-    scores : array, Series, pair (statistic, pvalue) or fitted selector
+    scores : array, Series, DataFrame, pair (statistic, pvalue) or fitted selector
         From any library or device. A selector's dropped features are grey.
     names : iterable, optional
         One name per feature. Default: the index of a Series, a selector's feature names, or else
@@ -151,6 +151,8 @@ def _read(scores: Any) -> tuple[np.ndarray, Any, bool, np.ndarray]:
         first = scores[0] if isinstance(scores, tuple) and scores else scores
         index = getattr(first, "index", None)
         names = None if index is None or callable(index) else index
+        if names is not None and hasattr(type(first), "columns"):  # Scores per class.
+            names = [f"{label}: {column}" for label in names for column in first.columns]
     values = to_host(unpack(values)[0]).astype(np.float64)
     return values, names, largest, np.ones(values.size, dtype=bool) if kept is None else kept
 

@@ -238,3 +238,47 @@ def test_madelon(shared_data, name, most_error):
 def test_dermatology(shared_data):
     search = selection_accuracy.models()["validation"]
     assert selection_accuracy.dermatology(search, shared_data, repeats=1)[1] > 0.95
+
+
+@pytest.mark.parametrize("cv", [None, 3, "list", "masks", GroupKFold(3)], ids=str)
+def test_ignored_rows_are_as_good_as_absent(cv):
+    rows = np.flatnonzero(np.arange(200) % 4)
+    padded, labels = np.full((200, 24), np.nan), np.full(200, -100)
+    padded[rows], labels[rows] = X, y
+    groups = np.arange(200) // 20 if isinstance(cv, GroupKFold) else None
+    whole = part = cv
+    if isinstance(cv, str):
+        part, tests = SPLITS, [np.isin(np.arange(200), [0, *rows[test]]) for _, test in SPLITS]
+        whole = [(~t, t) if cv == "masks" else (*(~t).nonzero(), *t.nonzero()) for t in tests]
+    score_func = partial(xfscore.fscore, ignore_index=-100)
+    actual = SelectByValidation(None, score_func, cv=whole, random_state=0)
+    actual.fit(padded, labels, groups)
+    expected = SelectByValidation(cv=part, random_state=0)
+    expected.fit(X, y, None if groups is None else groups[rows])
+    assert actual.classes_.tolist() == [0, 1]
+    np.testing.assert_allclose(split_scores(actual), split_scores(expected))
+    assert actual.score(padded, labels) == np.mean(expected.predict(X) == y)
+    with pytest.raises(ValueError, match="ignore_index=-100 in every row"):
+        actual.fit(X, np.full(150, -100))
+
+
+def test_a_class_of_one_row_only_trains():
+    seen = set()
+
+    def scoring(model, X, y):
+        seen.add((tuple(model.classes_), tuple(np.unique(y))))
+        return model.score(X, y)
+
+    search = SelectByValidation(score_func=xfscore.fisher_score, scoring=scoring)
+    search.fit(X, np.append(y[1:], 2))
+    assert seen == {((0, 1, 2), (0, 1))}
+    with pytest.raises(ValueError, match="2 classes, of which 1 have a single row"):
+        search.fit(X, np.arange(150) == 0)
+
+
+def test_a_regressor_with_a_score_for_classes_warns():
+    ages = np.arange(150) % 50
+    with pytest.warns(UserWarning, match="50 values for a class.*r_regression") as caught:
+        SelectByValidation(Ridge(), cv=2).fit(X, ages)
+    assert caught[0].filename == __file__
+    assert SelectByValidation(Ridge(), cv=2).fit(X, ages % 3).n_features_

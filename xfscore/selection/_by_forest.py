@@ -10,7 +10,8 @@ from sklearn.ensemble import RandomForestClassifier
 from xfscore import fscore
 from xfscore._select import select
 from xfscore.selection._importance import accuracy_lost
-from xfscore.selection._search import Search, Split, Trials, halvings, random_splitter
+from xfscore.selection._search import Search, Trials, halvings
+from xfscore.selection._splits import Split, random_splits
 
 # One row in this many is held out to measure the importances.
 _PARTS = 3
@@ -35,8 +36,7 @@ def _rank(
 def _hold_out(y: np.ndarray, groups: Any, seed: int) -> Split:
     grouped = groups is not None and len(np.unique(groups)) >= _PARTS
     stratify = np.unique(y, return_counts=True)[1].min() >= _PARTS
-    splitter = random_splitter(y, parts=_PARTS, stratify=stratify, grouped=grouped, seed=seed)
-    return next(splitter.split(y, y, groups if grouped else None))
+    return random_splits(y, groups if grouped else None, _PARTS, stratify=stratify, seed=seed)[0]
 
 
 class SelectByForest(Search):

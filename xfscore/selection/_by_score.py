@@ -200,8 +200,6 @@ class SelectByScore(Selector):
         return getattr(self, "_fitted", False)
 
     def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = _score_funcs.allows_nan(self.score_func)
-        tags.input_tags.positive_only = _score_funcs.needs_counts(self.score_func)
+        tags = _score_funcs.tag_input(super().__sklearn_tags__(), self.score_func)
         tags.target_tags.required = _score_funcs.needs_y(self.score_func)
         return tags

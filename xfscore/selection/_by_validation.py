@@ -1,11 +1,13 @@
 """Chen and Lin's search for a score threshold."""
 
+import warnings
 from functools import partial
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
+from sklearn.base import is_regressor
 from sklearn.utils import Tags
 
 from xfscore import fscore
@@ -20,6 +22,16 @@ def _score(score_func: _score_funcs.ScoreFunc, X: Any, y: np.ndarray, _groups: A
     if np.isnan(scores).all():
         raise ValueError("score_func gave NaN for every feature; at least one needs a score.")
     return scores.astype(np.float64)
+
+
+def _warn_if_continuous(y: np.ndarray) -> None:
+    # The scores refuse only a y with fractions, but ages and prices are often whole numbers.
+    if 10 * (values := len(np.unique(y))) > len(y):
+        warnings.warn(
+            f"estimator is a regressor, but score_func takes each of y's {values} values for a "
+            "class. For a continuous y, pass score_func=xfscore.r_regression.",
+            stacklevel=4,
+        )
 
 
 def _kept(merit: np.ndarray, cut: float) -> np.ndarray:
@@ -52,7 +64,8 @@ class SelectByValidation(Search):
     estimator : estimator, optional
         A classifier or regressor. Default: ``StandardScaler``, then ``SVC(gamma="auto")``.
     score_func : callable, default ``xfscore.fscore``
-        As in :class:`SelectByScore`. A pair is ranked by its statistic.
+        As in :class:`SelectByScore`. A pair is ranked by its statistic. Rows that its
+        ``ignore_index`` leaves out are also left out of training, validation and ``score``.
     thresholds : array of float, optional
         The candidates. By default they halve the number of features down to one, then bisect
         around the best until its neighbours differ from it by a single feature.
@@ -121,6 +134,8 @@ class SelectByValidation(Search):
         _score_funcs.check_callable(self.score_func)
         given = None if self.thresholds is None else self._checked_thresholds()
         scores = trials.rank(partial(_score, self.score_func))
+        if is_regressor(self) and _score_funcs.compares_classes(self.score_func):
+            _warn_if_continuous(trials.y)
         self.scores_ = scores[0]
         sign = 1 if self._ranked_by()[1] else -1
         merit, *by_split = (sign * _score_funcs.orient(self.score_func, s)[0] for s in scores)
@@ -147,6 +162,9 @@ class SelectByValidation(Search):
         self.threshold_ = float(sign * cuts[order[best]])
         return [_kept(merit, cuts[i]) for i in order], table, {"threshold": sign * cuts[order]}
 
+    def _ignored(self) -> Any:
+        return _score_funcs.option(self.score_func, "ignore_index")
+
     def _checked_thresholds(self) -> np.ndarray:
         thresholds = np.asarray(self.thresholds)
         numbers = thresholds.dtype.kind in "iuf" and not np.isnan(thresholds).any()
@@ -161,7 +179,4 @@ class SelectByValidation(Search):
         return _score_funcs.orient(self.score_func, self.scores_)
 
     def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = _score_funcs.allows_nan(self.score_func)
-        tags.input_tags.positive_only = _score_funcs.needs_counts(self.score_func)
-        return tags
+        return _score_funcs.tag_input(super().__sklearn_tags__(), self.score_func)

@@ -5,7 +5,9 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from xfscore import chi2, r_regression, text
+from sklearn.utils import Tags
+
+from xfscore import chi2, f_classif, fisher_score, fscore, r_regression, text
 from xfscore._select import unpack
 
 ScoreFunc = Callable[..., Any]
@@ -22,15 +24,23 @@ def check_callable(score_func: Any) -> None:
         )
 
 
-def allows_nan(score_func: Any) -> bool:
-    return isinstance(score_func, partial) and (
-        score_func.keywords.get("nan_policy") in ("omit", "propagate")
-    )
+def option(score_func: Any, name: str) -> Any:
+    """What a ``partial`` gives for a keyword, or None."""
+    return score_func.keywords.get(name) if isinstance(score_func, partial) else None
 
 
-def needs_counts(score_func: Any) -> bool:
+def tag_input(tags: Tags, score_func: Any) -> Tags:
+    """The tags, with the values that the score takes."""
     function = _unwrap(score_func)
-    return function is chi2 or getattr(function, "__module__", None) == text.__name__
+    tags.input_tags.allow_nan = option(score_func, "nan_policy") in ("omit", "propagate")
+    tags.input_tags.positive_only = (
+        function is chi2 or getattr(function, "__module__", None) == text.__name__
+    )
+    return tags
+
+
+def compares_classes(score_func: Any) -> bool:
+    return _unwrap(score_func) in (fscore, fisher_score, f_classif, chi2)
 
 
 def needs_y(score_func: Any) -> bool:

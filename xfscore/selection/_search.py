@@ -1,10 +1,9 @@
 """What both searches share: the splits, the parallel validation, the results and the refit."""
 
-import math
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from numbers import Integral
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -12,17 +11,10 @@ from scipy.sparse import csr_matrix, issparse
 from sklearn.base import MetaEstimatorMixin, clone, is_classifier, is_regressor
 from sklearn.metrics import check_scoring
 from sklearn.metrics.pairwise import rbf_kernel
-from sklearn.model_selection import (
-    GroupKFold,
-    ShuffleSplit,
-    StratifiedGroupKFold,
-    StratifiedShuffleSplit,
-    check_cv,
-)
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
-from sklearn.utils import Tags, check_random_state, get_tags
+from sklearn.utils import Tags, assert_all_finite, check_random_state, column_or_1d, get_tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.parallel import Parallel, delayed
@@ -30,8 +22,7 @@ from sklearn.utils.validation import check_consistent_length, check_is_fitted, v
 from tqdm.auto import tqdm
 
 from xfscore.selection._base import Selector, on_host
-
-Split = tuple[np.ndarray, np.ndarray]
+from xfscore.selection._splits import Split, splits_of
 
 # A kernel matrix of this many rows takes 128 MB, less than LIBSVM's own cache.
 _KERNEL_MATRIX_ROWS = 4000
@@ -70,17 +61,6 @@ def _narrow_indices(X: Any) -> Any:
 def halvings(size: int, smallest: int) -> list[int]:
     """``size``, half of it rounded up, and so on down to ``smallest``."""
     return [size] + (halvings((size + 1) // 2, smallest) if size > smallest else [])
-
-
-def random_splitter(y: np.ndarray, *, parts: int, stratify: bool, grouped: bool, seed: int) -> Any:
-    """A splitter with ``parts`` random splits, each of which tests on one row in ``parts``."""
-    if grouped:
-        folds = StratifiedGroupKFold if stratify else GroupKFold
-        return folds(parts, shuffle=True, random_state=seed)
-    if not stratify:
-        return ShuffleSplit(parts, test_size=1 / parts, random_state=seed)
-    test_size = max(math.ceil(len(y) / parts), len(np.unique(y)))
-    return StratifiedShuffleSplit(parts, test_size=test_size, random_state=seed)
 
 
 def best_index(scores: np.ndarray) -> int:
@@ -177,17 +157,21 @@ class Search(MetaEstimatorMixin, Selector):
             y_numeric=is_regressor(self),
             ensure_all_finite=False,
         )
-        self._check_values(X)
-        X = _narrow_indices(X)
         groups = None if groups is None else np.asarray(on_host(groups))
         check_consistent_length(y, groups)
+        kept = self._kept_rows(y)
+        split = partial(splits_of, self.cv, X, y, groups, kept, stratify=is_classifier(self))
+        if not kept.all():
+            X, y, groups = X[kept], y[kept], None if groups is None else groups[kept]
+        self._check_values(X)
+        X = _narrow_indices(X)
         estimator = self._estimator(sparse=issparse(X))
         if is_classifier(estimator):
             check_classification_targets(y)
             if len(classes := np.unique(y)) == 1:
                 raise ValueError(f"y holds one class, {classes[0]}; selection needs at least two.")
         seed = check_random_state(self.random_state).randint(2**31 - 1)
-        splits, scorer = self._splits(X, y, groups, seed), self._scorer()
+        splits, scorer = split(seed=seed), self._scorer()
 
         trial_estimator = estimator
         if self.estimator is None and len(y) <= _KERNEL_MATRIX_ROWS:
@@ -233,8 +217,13 @@ class Search(MetaEstimatorMixin, Selector):
 
     def score(self, X: Any, y: Any) -> float:
         """Score on X and y by ``scoring``, or else as the estimator does (accuracy, R²)."""
-        X = self._reduce(X)
-        return check_scoring(self.estimator_, self.scoring)(self.estimator_, X, on_host(y))
+        y, rows = on_host(y), None
+        if self._ignored() is not None:
+            y = column_or_1d(y)
+            rows = self._kept_rows(y)
+            y = y[rows]
+        X = self._reduce(X, rows)
+        return check_scoring(self.estimator_, self.scoring)(self.estimator_, X, y)
 
     @property
     def classes_(self) -> np.ndarray:
@@ -250,26 +239,26 @@ class Search(MetaEstimatorMixin, Selector):
             raise TypeError(f"scoring={self.scoring!r} holds several metrics; pass a single one.")
         return check_scoring(self._estimator(), self.scoring)
 
-    def _splits(self, X: Any, y: np.ndarray, groups: np.ndarray | None, seed: int) -> list[Split]:
-        stratify, grouped = is_classifier(self), groups is not None
-        if self.cv is None or (grouped and isinstance(self.cv, Integral)):
-            parts = 5 if self.cv is None else int(self.cv)
-            splitter = random_splitter(
-                y, parts=parts, stratify=stratify, grouped=grouped, seed=seed
-            )
-        else:
-            splitter = check_cv(self.cv, y, classifier=stratify)
-        splits = [(np.asarray(a), np.asarray(b)) for a, b in splitter.split(X, y, groups)]
-        if not splits:
-            raise ValueError(f"cv={self.cv!r} gave no splits; a generator serves only one fit.")
-        return splits
+    def _ignored(self) -> Any:
+        """The label whose rows are left out, if any."""
 
-    def _reduce(self, X: Any) -> Any:
+    def _kept_rows(self, y: np.ndarray) -> np.ndarray:
+        ignored = self._ignored()
+        kept = np.ones(len(y), dtype=bool) if ignored is None else y != on_host(ignored)
+        if not kept.any():
+            raise ValueError(f"y is ignore_index={ignored!r} in every row; pass rows with labels.")
+        return kept
+
+    def _reduce(self, X: Any, rows: np.ndarray | None = None) -> Any:
         check_is_fitted(self)
-        finite = not get_tags(self).input_tags.allow_nan
         X = validate_data(
-            self, on_host(X), reset=False, accept_sparse="csr", ensure_all_finite=finite
+            self, on_host(X), reset=False, accept_sparse="csr", ensure_all_finite=False
         )
+        if rows is not None:
+            check_consistent_length(X, rows)
+            X = X[rows]
+        if not get_tags(self).input_tags.allow_nan:
+            assert_all_finite(X, estimator_name=type(self).__name__, input_name="X")
         return _narrow_indices(X[:, self.support_])
 
     def _get_support_mask(self) -> np.ndarray:
