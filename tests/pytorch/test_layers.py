@@ -159,6 +159,15 @@ def test_a_function_pools_any_layout():
     assert_fscores(actual, (x.nansum(1) * mask.sum(1, True))[1:], y[1:])
 
 
+@pytest.mark.parametrize("model", [nn.LSTM(4, 4), nn.TransformerEncoderLayer(4, 2, 8)])
+def test_steps_are_not_taken_for_as_many_samples(model):
+    batches = [(torch.randn(6, 6, 4), torch.arange(6) % 2)]
+    with pytest.raises(ValueError, match="batch_first=False"):
+        score_layers(model, batches, "", channel_dim=-1)
+    actual = score_layers(model, batches, "", pool=lambda output, mask: output.mean(0))[""]
+    assert_fscores(actual, output_of(model, "", batches).mean(0), batches[0][1])
+
+
 def test_a_label_per_token():
     (x, _, mask), y = tokens(), torch.randint(3, (24, 7))
     y[:, 2] = -100

@@ -43,6 +43,13 @@ def rows_of(
         )
     if X.ndim == 2:
         return X, _samples(mask)
+    # Where there are as many steps as samples, the shapes cannot show it.
+    attention = getattr(layer.module, "self_attn", layer.module)
+    if y_shape != positions and not getattr(attention, "batch_first", True):
+        raise ValueError(
+            "the module has batch_first=False, so its samples lie on axis 1. Pass a function as "
+            "pool, such as lambda output, mask: output.mean(0)."
+        )
     if mask is not None and mask.ndim == 1:
         mask = mask.view(-1, *[1] * (X.ndim - 2)).expand(positions)
     if mask is not None and mask.shape != positions:
