@@ -11,9 +11,16 @@ from pathlib import Path
 import numpy as np
 from scipy.io import loadmat
 from sklearn.model_selection import GridSearchCV, RepeatedStratifiedKFold, cross_validate
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.svm import SVC
 
-from benchmarks.selection import svm
 from xfscore.selection import SelectByForest, SelectByValidation
+
+
+def svm(*before):
+    """The searches' default estimator, after the steps ``before``."""
+    return make_pipeline(*before, StandardScaler(), SVC(gamma="auto", class_weight="balanced"))
 
 
 def models(seed: int = 0, n_jobs: int | None = None) -> dict:

@@ -22,8 +22,8 @@ from sklearn.tree import DecisionTreeClassifier
 
 import xfscore
 from benchmarks import selection_accuracy
-from benchmarks.selection import svm
-from xfscore.selection import SelectByForest, SelectByValidation
+from benchmarks.selection_accuracy import svm
+from xfscore.selection import SelectByForest, SelectByScore, SelectByValidation
 
 X, y = make_classification(150, 24, n_informative=4, weights=[0.65], random_state=0)
 SPLITS = list(StratifiedKFold(3).split(X, y))
@@ -260,6 +260,24 @@ def test_ignored_rows_are_as_good_as_absent(cv):
     assert actual.score(padded, labels) == np.mean(expected.predict(X) == y)
     with pytest.raises(ValueError, match="ignore_index=-100 in every row"):
         actual.fit(X, np.full(150, -100))
+
+
+@each_search
+def test_the_default_estimator_serves_a_rare_class(search):
+    rare = np.arange(4400) % 20 == 0
+    X = np.random.default_rng(0).normal(size=(4400, 8)) + np.outer(rare, np.arange(8) < 4) * 0.8
+    fitted = search(random_state=0).fit(X[:400], rare[:400])
+    # An SVM without class weights scores about 0.5, with the fewest features.
+    assert balanced_accuracy_score(rare[400:], fitted.predict(X[400:])) > 0.62
+
+
+def test_masked_entries_are_missing():
+    masked = np.ma.masked_greater(X, 2.5)
+    with pytest.raises(ValueError, match="NaN"):
+        SelectByValidation().fit(masked, y)
+    omit = partial(xfscore.fscore, nan_policy="omit")
+    for selector in SelectByScore(omit), SelectByValidation(DummyClassifier(), omit):
+        np.testing.assert_allclose(selector.fit(masked, y).scores_, omit(masked.filled(np.nan), y))
 
 
 def test_a_class_of_one_row_only_trains():

@@ -22,7 +22,10 @@ def is_foreign(X: Any) -> bool:
 
 
 def on_host(X: Any) -> Any:
-    """A foreign array as a NumPy or SciPy one; anything else as it is."""
+    """A foreign or masked array as a plain NumPy or SciPy one; anything else as it is."""
+    if isinstance(X, np.ma.MaskedArray) and X.dtype.kind in "biuf" and np.ma.is_masked(X):
+        # scikit-learn would drop the mask, and use what lies beneath it.
+        return np.where(X.mask, np.nan, X.data)
     if not is_foreign(X):
         return X
     if not is_sparse(X):

@@ -57,7 +57,7 @@ class SelectByForest(Search):
         Default: ``RandomForestClassifier()``. A model other than that or ``ExtraTreesClassifier``
         is measured as a whole, which is slower.
     estimator : classifier, optional
-        Default: ``StandardScaler``, then ``SVC(gamma="auto")``.
+        Default: ``StandardScaler``, then ``SVC(gamma="auto", class_weight="balanced")``.
     prefilter : int or None, default 256
         None keeps all features: the F-score drops those that matter only in combination.
     cv : int, splitter or iterable of splits, default 5

@@ -145,7 +145,7 @@ class SelectByScore(Selector):
         else:
             checked = validate_data(
                 self,
-                X,
+                on_host(X),
                 on_host(y),
                 reset=not self._fitted,
                 accept_sparse=["csr", "csc"],

@@ -62,7 +62,8 @@ class SelectByValidation(Search):
     Parameters
     ----------
     estimator : estimator, optional
-        A classifier or regressor. Default: ``StandardScaler``, then ``SVC(gamma="auto")``.
+        A classifier or regressor. Default: ``StandardScaler``, then
+        ``SVC(gamma="auto", class_weight="balanced")``.
     score_func : callable, default ``xfscore.fscore``
         As in :class:`SelectByScore`. A pair is ranked by its statistic. Rows that its
         ``ignore_index`` leaves out are also left out of training, validation and ``score``.

@@ -30,7 +30,9 @@ _KERNEL_MATRIX_ROWS = 4000
 
 def _svm(*, sparse: bool = False, kernel: Any = "rbf") -> Any:
     # Unlike "scale", this gamma does not depend on centring, so sparse and dense input agree.
-    return make_pipeline(StandardScaler(with_mean=not sparse), SVC(kernel=kernel, gamma="auto"))
+    # Without weights, a rare class may never be predicted: all subsets tie, and the smallest wins.
+    svc = SVC(kernel=kernel, gamma="auto", class_weight="balanced")
+    return make_pipeline(StandardScaler(with_mean=not sparse), svc)
 
 
 def _balanced_accuracy(model: Any, X: Any, y: np.ndarray) -> float:
