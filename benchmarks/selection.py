@@ -12,18 +12,11 @@ from sklearn.model_selection import (
     cross_val_score,
     train_test_split,
 )
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
-from sklearn.svm import SVC
 
 import xfscore
 from benchmarks.harness import Calls, Setting, Workload
+from benchmarks.selection_accuracy import svm
 from xfscore.selection import SelectByForest, SelectByScore, SelectByValidation
-
-
-def svm(*before):
-    """The searches' default estimator, after the steps ``before``."""
-    return make_pipeline(*before, StandardScaler(), SVC(gamma="auto"))
 
 
 def _like_madelon(setting: Setting):

@@ -75,6 +75,8 @@ def _against_rest(name, by_class, signed):
     for label, own in by_class.items():
         rest = [row for other, rows in by_class.items() if other != label for row in rows]
         value = _compare(name, [rows for rows in (own, rest) if rows])
+        if name != "chi2" and _size(own + rest) <= sum(map(bool, by_class.values())):
+            value = 0
         below = value and _total(own) / _size(own) < _total(rest) / _size(rest)
         yield -value if signed and below else value
 

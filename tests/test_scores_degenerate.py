@@ -341,3 +341,19 @@ def test_no_warning_where_no_stray_class_can_decide(name, sizes, options):
     y = np.repeat(np.arange(len(sizes)), sizes)
     X = np.random.default_rng(0).random((len(y), 2))
     oracle.assert_exact(name, oracle.function(name)(X, y, **options), X, y, **options)
+
+
+@pytest.mark.parametrize("nan_policy", ["raise", "propagate"])
+def test_an_ignored_row_may_overflow(nan_policy):
+    x, y = [*B[:, 0], np.finfo(float).min], [*B_LABELS, -100]
+    assert xfscore.fscore(x, y, ignore_index=-100, nan_policy=nan_policy) == pytest.approx([4])
+
+
+def test_single_rows_that_omitting_leaves_score_zero_per_class_too():
+    x, y = [1, NAN, 2, NAN, 9, NAN], [0, 0, 1, 1, 2, 2]
+    assert_scores(xfscore.f_classif(x, y, per_class=True, nan_policy="omit"), 0, 1)
+
+
+def test_a_list_of_masked_rows_keeps_its_masks():
+    X = np.ma.masked_equal([*B, [99.0]], 99)
+    assert xfscore.fscore(list(X), [*B_LABELS, 0], nan_policy="omit") == pytest.approx([4])

@@ -142,6 +142,10 @@ def _place(xp: Any, device: Any) -> Place:
     return Place(xp, device, real, info.default_dtypes(device=device)["indexing"])
 
 
+def copied(array: Array) -> Array:
+    return namespace(array).asarray(array, copy=True)
+
+
 def writable(array: Array) -> Array:
     """The array, or a copy of a tensor from inference mode, which cannot be updated outside it."""
     if is_tensor(array) and array.is_inference():

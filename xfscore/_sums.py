@@ -2,7 +2,7 @@
 
 Every field is a (K, d) array, except that ``count`` is (K, 1) unless NaN is omitted. Values are
 summed as differences from a ``shift`` near their mean, so that no digits cancel later. Where the
-values are all equal, the shift is that value and the sums are exactly zero.
+values are all equal, the shift of moments is that value, and their sums are exactly zero.
 """
 
 from collections.abc import Callable
@@ -70,8 +70,8 @@ class Reduction(NamedTuple):
 class Rows(NamedTuple):
     """What goes with each row of X. A row whose code is not in 0..K-1 is skipped.
 
-    Codes lie in -1..K+2. The weights of the rows that count are positive; all weights and targets
-    are finite. Only ``Comoments`` have a target.
+    Codes lie in -1..K+2. The rows that count have positive, finite weights and finite
+    targets. Only ``Comoments`` have a target.
     """
 
     codes: Array
@@ -97,6 +97,12 @@ def sorted_rows(codes: Array, classes: int) -> tuple[Array, Array]:
 def each(function: Callable[..., Array], first: S, *others: S) -> S:
     """The function applied field by field."""
     return type(first)(*map(function, first, *others))  # type: ignore[return-value]
+
+
+def moved_to(sums: S, place: Place) -> S:
+    if place_of(sums.count) == place:
+        return sums
+    return each(lambda field: place.put(field, place.real), sums)
 
 
 def columns(sums: S, chosen: slice | Array) -> S:

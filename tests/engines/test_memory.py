@@ -102,3 +102,15 @@ def test_the_arguments_are_left_as_they_were(backend, name, options):
     backend.score(oracle.function(name), X, y, sample_weight=weights, **options)
     for argument, original in zip(arguments, originals, strict=True):
         np.testing.assert_array_equal(to_host(argument), original)
+
+
+def test_a_stray_class_does_not_copy_an_unsorted_matrix():
+    rng, n = np.random.default_rng(0), 20_000
+    indices = (np.arange(99, -1, -1) * 4 + rng.integers(0, 4, (n, 100))).astype(np.int32)
+    starts = np.arange(n + 1, dtype=np.int32) * 100
+    X = sp.csr_array((rng.random(n * 100), indices.ravel(), starts), shape=(n, 400))
+    y = np.arange(n) % 2
+    y[0] = 2
+    expected = oracle.two_pass("f_classif", X.toarray(), y, np.ones(n))
+    oracle.assert_close("f_classif", xfscore.f_classif(X, y), expected, n)
+    assert peak_bytes(lambda: xfscore.f_classif(X, y)) < X.data.nbytes / 4

@@ -336,3 +336,40 @@ def test_text_is_no_target_or_weight(convert):
 def test_labels_of_the_wrong_shape_are_refused(y, message):
     with pytest.raises(ValueError, match=message):
         xfscore.fscore(np.hstack([B, B]), y)
+
+
+@pytest.mark.parametrize(("dtype", "fill"), [(torch.bfloat16, -999), (torch.float16, -9999)])
+def test_a_whole_ignore_index_matches_its_rounded_value(dtype, fill):
+    y = torch.tensor([1, 3, 2, 5, 4, 6, fill], dtype=dtype)
+    r = xfscore.r_regression(torch.arange(1.0, 8), y, ignore_index=fill)
+    assert r.item() == pytest.approx(31 / 35)
+
+
+def test_dates_are_the_same_classes_in_any_container():
+    days = np.array(["2020-01-01", "2020-01-02"], "M8[D]")[B_LABELS]
+    stats = xfscore.ClassStats()
+    for labels in (days, days.tolist(), pl.Series(days), pl.Series(days.astype("M8[ns]"))):
+        stats.update(B, labels)
+    assert stats.count.tolist() == [[12], [12]]
+
+
+def test_tuples_are_single_labels():
+    y = pd.Series([("a", 1)] * 3 + [("b", 2)] * 3)
+    assert xfscore.ClassStats().update(B, y).classes.shape == (2,)
+
+
+@pytest.mark.parametrize("classes", [10, "abc"])
+def test_classes_are_labels_not_their_number(classes):
+    with pytest.raises(TypeError, match="range"):
+        xfscore.ClassStats(classes=classes)
+
+
+def test_rows_without_a_label_can_be_ignored_as_pandas_spells_it():
+    y = pd.Series([*B_LABELS, None], dtype="Int64")
+    stats = xfscore.ClassStats(ignore_index=pd.NA, classes=y.unique())
+    assert stats.update([*B, [99]], y).fscore() == pytest.approx([4])
+
+
+def test_decimal_labels():
+    y = pl.Series(B_LABELS * 1.25).cast(pl.Decimal(3, 2))
+    assert xfscore.fscore(B, y) == pytest.approx([4])

@@ -13,7 +13,7 @@ from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
-from sklearn.utils.estimator_checks import parametrize_with_checks
+from sklearn.utils.estimator_checks import estimator_checks_generator
 
 import xfscore
 from xfscore.selection import SelectByForest, SelectByScore, SelectByValidation
@@ -26,13 +26,19 @@ SELECTORS = [
 each_selector = pytest.mark.parametrize("selector", SELECTORS, ids=lambda s: type(s).__name__)
 
 
-@parametrize_with_checks(
-    [
-        *SELECTORS,
-        SelectByScore(xfscore.chi2),
-        SelectByScore(xfscore.f_regression),
-        SelectByValidation(Ridge(), xfscore.f_regression),
-    ]
+CHECKED = [
+    *SELECTORS,
+    SelectByScore(xfscore.chi2),
+    SelectByScore(xfscore.f_regression),
+    SelectByValidation(Ridge(), xfscore.f_regression),
+]
+
+
+# The ids of parametrize_with_checks hold addresses, which differ between xdist's workers.
+@pytest.mark.parametrize(
+    ("estimator", "check"),
+    [pair for estimator in CHECKED for pair in estimator_checks_generator(estimator)],
+    ids=lambda value: getattr(value, "func", type(value)).__name__,
 )
 def test_estimator_checks(estimator, check):
     check(estimator)

@@ -331,10 +331,10 @@ def test_memory_does_not_grow_with_the_batches():
 
 
 def test_memory_does_not_grow_with_a_memory_map(tmp_path):
-    X = np.memmap(tmp_path / "X", np.uint8, "w+", shape=(800_000, 512))
+    X = np.memmap(tmp_path / "X", np.uint8, "w+", shape=(2_700_000, 256))
     y = np.arange(len(X)) % 2
     _, usual, large = (
-        traced_peak(xfscore.fscore, X[:n], y[:n], engine="numba") for n in (80_000, 80_000, None)
+        traced_peak(xfscore.fscore, X[:n], y[:n], engine="numba") for n in (270_000, 270_000, None)
     )
     assert large < 1.5 * usual
 
@@ -380,3 +380,13 @@ def test_deferred_faults_are_raised_by_every_later_use(backend, part, value, mes
         with pytest.raises(ValueError, match=message):
             use()
     assert not list(tmp_path.iterdir())
+
+
+def test_a_long_stream_of_few_values_keeps_its_digits():
+    rng = np.random.default_rng(0)
+    X, y = rng.choice([0.1, 0.7], (30_000, 4)), rng.integers(0, 2, 30_000)
+    stats, weights = ClassStats(), np.full(len(y), 1.1)
+    for _ in range(1500):
+        stats.update(X, y, sample_weight=weights)
+    expected = oracle.two_pass("f_classif", X, y, np.ones(len(y))) / (len(y) - 2)
+    np.testing.assert_allclose(stats.fisher_score(), expected, rtol=1e-10)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from xfscore._arrays import Array, Place, add_at, take_rows, to_host, widened
-from xfscore._engines.sparse import canonical, lines_of
+from xfscore._engines.lines import canonical, lines_of
 from xfscore._matrix import Compressed, Dense
 from xfscore._sums import (
     Comoments,
@@ -77,7 +77,8 @@ def _around_zero(X: Array, rows: Rows, reduction: Reduction) -> Sums | None:
         x *= x
     count = count + shift if reduction.omit else count
     sums = reduction.kind(count, shift, linear, member @ x, *extra)
-    return sums if np.isfinite(linear.sum()) and not imprecise(sums).any() else None
+    # A skipped row that overflows here leaves NaN as well.
+    return sums if np.isfinite((linear + sums[3]).sum()) and not imprecise(sums).any() else None
 
 
 def _batches(sizes: np.ndarray, limit: int) -> Iterator[tuple[np.ndarray, int, int]]:

@@ -6,13 +6,13 @@ the cost of their stored entries, and summed by the dense engine.
 """
 
 from collections import defaultdict
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from xfscore._arrays import Array, add_at, to_host
-from xfscore._matrix import Compressed, Dense, as_column
+from xfscore._engines.lines import canonical, look_up, only, written_out
+from xfscore._matrix import Compressed, as_column
 from xfscore._sums import (
     Comoments,
     Moments,
@@ -28,6 +28,8 @@ from xfscore._threads import run_all, spans
 
 # Rows of a class beyond which the rounding errors of a plain running sum could show in a score.
 LONG = 1 << 14
+# Rows of a class that is too small for a call of its own.
+TINY = 16
 
 
 def reduce(engine: Any, X: Compressed, rows: Rows, reduction: Reduction) -> Sums:
@@ -74,7 +76,8 @@ def reduce(engine: Any, X: Compressed, rows: Rows, reduction: Reduction) -> Sums
     step = max((1 << 17) // X.shape[1], 1) if xp is np else reduction.classes
     found = xp.concat(run_all(redone, spans(reduction.classes, step)))
     if xp.any(found):
-        _redo(engine, canonical(X), rows, reduction, sums, to_host(found))
+        lines = xp.any(found, axis=1)[rows.codes] if X.by_row else xp.any(found, axis=0)
+        _redo(engine, canonical(only(X, lines)), rows, reduction, sums, to_host(found))
     return sums
 
 
@@ -84,76 +87,32 @@ def _redo(
     """Replaces the sums of the cells in ``found``. Classes with the same cells share one call."""
     place, xp = X.place, X.place.xp
     order, bounds = sorted_rows(rows.codes, reduction.classes)
-    bounds, groups = to_host(bounds).tolist(), defaultdict(list)
-    for code in np.flatnonzero(found.any(axis=1)).tolist():
+    edges, groups = to_host(bounds), defaultdict(list)
+    sizes = np.diff(edges)
+
+    def replace(codes: Array, columns: Array, exact: Sums) -> None:
+        for field, new in list(zip(sums, exact, strict=True))[0 if reduction.omit else 1 :]:
+            field[codes, columns] = new
+
+    # Tiny classes may be many. Each of their cells becomes a class of one dense column.
+    tiny = [place.put(axis, place.index) for axis in np.nonzero(found & (sizes <= TINY)[:, None])]
+    for span in spans(tiny[0].shape[0], 1 << 13):
+        codes, columns = (axis[span, None] for axis in tiny)
+        position = bounds[codes] + place.arange(int(sizes[sizes <= TINY].max()))
+        picks = order[xp.minimum(position, bounds[codes + 1] - 1)]
+        cells = xp.where(position < bounds[codes + 1], place.arange(codes.shape[0])[:, None], -1)
+        local = rows.part(xp.reshape(picks, (-1,)))._replace(codes=xp.reshape(cells, (-1,)))
+        values = as_column(xp.reshape(look_up(X, picks, columns), (-1,)))
+        # A spare class, since engines order the sums of a single one differently.
+        exact = engine.add_dense(values, local, reduction._replace(classes=len(codes) + 1), None)
+        replace(codes, columns, each(lambda field: field[:-1], exact))
+    for code in np.flatnonzero(found.any(axis=1) & (sizes > TINY)).tolist():
         groups[found[code].nonzero()[0].tobytes()].append(code)
     for members in groups.values():
         codes = place.put(np.array(members), place.index)
         columns = place.put(found[members[0]].nonzero()[0], place.index)
-        picks = xp.concat([order[bounds[code] : bounds[code + 1]] for code in members])
+        picks = xp.concat([order[int(edges[code]) : int(edges[code + 1])] for code in members])
         local = rows.part(picks)._replace(codes=xp.searchsorted(codes, rows.codes[picks]))
-        cells = _written_out(X, picks, columns)
+        cells = written_out(X, picks, columns)
         exact = engine.add_dense(cells, local, reduction._replace(classes=len(members)), None)
-        for field, new in list(zip(sums, exact, strict=True))[0 if reduction.omit else 1 :]:
-            field[codes[:, None], columns] = new
-
-
-def _written_out(X: Compressed, rows: Array, columns: Array) -> Dense:
-    """Some rows and columns of X, which are looked up a block at a time."""
-
-    def blocks(part: slice, panel: slice, height: int) -> Iterator[Array]:
-        # A look-up makes many temporaries.
-        for span in spans(part.stop, max(height // 8, 1), part.start):
-            yield _look_up(X, rows[span, None], columns[panel])
-
-    return Dense((rows.shape[0], columns.shape[0]), X.place, None, blocks)
-
-
-def _look_up(X: Compressed, rows: Array, columns: Array) -> Array:
-    """``X[rows, columns]`` of a canonical matrix, by bisection within each line."""
-    place, xp = X.place, X.place.xp
-    line, wanted = (rows, columns) if X.by_row else (columns, rows)
-    start = xp.astype(X.indptr[line], place.index)
-    last = xp.astype(X.indptr[line + 1], place.index) - 1
-    at = start
-    for bit in reversed(range(int(xp.max(last - start)).bit_length())):
-        probe = xp.minimum(at + (1 << bit), last)
-        at = xp.where(X.indices[probe] <= wanted, probe, at)
-    at = xp.minimum(at, last)
-    stored = (start <= last) & (X.indices[at] == wanted)
-    return xp.where(stored, xp.astype(X.data[at], place.real), 0.0)
-
-
-def lines_of(X: Compressed, span: slice) -> Array:
-    """The row (CSR) or column (CSC) of each stored entry in a span."""
-    xp = X.place.xp
-    if xp is np:
-        return np.arange(len(X.indptr) - 1).repeat(np.diff(X.indptr.clip(span.start, span.stop)))
-    position = xp.arange(span.start, span.stop, dtype=X.indptr.dtype, device=X.place.device)
-    return xp.searchsorted(X.indptr, position, side="right") - 1
-
-
-def outside(X: Compressed) -> ValueError:
-    return ValueError(f"X stores an index outside its shape {X.shape}: rebuild the matrix.")
-
-
-def canonical(X: Compressed) -> Compressed:
-    """X with ascending, distinct indices in each line. Copied only if it has to change."""
-    place, xp, stored = X.place, X.place.xp, X.data.shape[0]
-    lines, width = X.shape if X.by_row else X.shape[::-1]
-    if stored == 0:
-        return X
-    if xp.min(X.indices) < 0 or xp.max(X.indices) >= width:
-        raise outside(X)
-    descents = sum(
-        xp.count_nonzero(X.indices[span] >= X.indices[span.start + 1 : span.stop + 1])
-        for span in spans(stored - 1, max(1 << 22, stored // 32))
-    )
-    starts = X.indptr[1:][(X.indptr[1:] > X.indptr[:-1]) & (X.indptr[1:] < stored)]
-    if descents == xp.count_nonzero(X.indices[starts - 1] >= X.indices[starts]):
-        return X
-    keys, inverse = xp.unique_inverse(lines_of(X, slice(0, stored)) * width + X.indices)
-    data = xp.zeros(keys.shape[0], dtype=X.data.dtype, device=place.device)
-    add_at(data, inverse, X.data)
-    indptr = xp.searchsorted(keys, place.arange(lines + 1) * width)
-    return X._replace(indptr=indptr, indices=keys % width, data=data)
+        replace(codes[:, None], columns, exact)

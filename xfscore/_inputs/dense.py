@@ -34,7 +34,8 @@ def as_array(X: Any) -> Array:
         return X
     if type(X) is not np.ndarray and not np.ma.isMaskedArray(X):
         try:
-            X = np.asarray(X)
+            masked = isinstance(X, list | tuple) and any(map(np.ma.isMaskedArray, X))
+            X = np.ma.asarray(X) if masked else np.asarray(X)
         except ValueError as error:
             raise ValueError(f"X is not a rectangular array: {error}") from None
     if X.dtype.kind in "biufO" or X.dtype == BFLOAT16:
@@ -149,7 +150,7 @@ def read(X: Array, lead: int) -> Dense:
 
     def blocks(rows: slice, columns: slice, height: int) -> Iterator[Array]:
         chosen = X[..., columns] if columns_join else X
-        for slab in slabs(chosen, lead, rows.start, rows.stop, height):
+        for slab in slabs(chosen, lead, rows.start, rows.stop, -(-height // 2) if gaps else height):
             block = xp.reshape(slab if plain else native(slab), (-1, columns.stop - columns.start))
             yield _packed(block) if gaps else block
 

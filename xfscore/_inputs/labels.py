@@ -1,5 +1,6 @@
 """Class labels of any kind as small integers, computed where the labels are."""
 
+import datetime
 from typing import Any, NamedTuple
 
 import array_api_compat as compat
@@ -139,7 +140,9 @@ def _from_column(y: Any) -> tuple[Any, Array, bool]:
         y = tables.wrap(y.to_native().cast(y.to_native().type.value_type))
     if y.implementation.is_pyarrow() and y.dtype == nw.String:  # Arrow cannot look up views.
         y = tables.wrap(y.to_native().cast("large_string"))
-    if y.null_count() or y.dtype.is_nested():
+    if y.dtype in (nw.Datetime, nw.Duration):  # Python's objects would lose the nanoseconds.
+        return *_by_search(y.to_numpy()), False
+    if y.null_count() or y.dtype not in (nw.String, nw.Categorical, nw.Enum):
         return *_from_objects(y.to_list()), False
     values = y.unique().to_list()
     pointers = y.replace_strict(values, list(range(len(values))), return_dtype=nw.Int64)
@@ -188,19 +191,22 @@ def in_order(labels: Any, name: str = "y") -> list[Any]:
         raise TypeError(f"{name} mixes labels such as {shown}. Convert them to one type.") from None
 
 
+def scalar(label: Any) -> Any:
+    if type(label) is datetime.date:  # Equal to NumPy's date, but with another hash.
+        return np.datetime64(label)
+    return label.item() if isinstance(label, np.generic) and label.dtype.kind not in "Mm" else label
+
+
 def plain(values: Any) -> list[Any]:
-    """Labels as Python objects."""
-    if isinstance(values, np.ndarray) and values.dtype.kind != "O":
-        return values.tolist() if values.dtype.kind not in "Mm" else list(values)
-    return [
-        value.item() if isinstance(value, np.generic) and value.dtype.kind not in "Mm" else value
-        for value in values
-    ]
+    """Labels as Python objects, and dates as NumPy's."""
+    if isinstance(values, np.ndarray) and values.dtype.kind not in "OMm":
+        return values.tolist()
+    return list(map(scalar, values))
 
 
 def as_in(y: Any, label: Any) -> Any:
     """A label as y's dtype holds it, so that it matches where ``y == label`` does."""
-    if not isinstance(label, float):
+    if not (isinstance(label, int | float) and abs(label) < 2**128):
         return label
     name = str(y.dtype).lower()
     if name.endswith("bfloat16"):
@@ -236,7 +242,7 @@ def factors(y: Any, place: Place, ignored: Any, kept: Array | None) -> Factors:
                 "and pass it as ignore_index."
             )
     if ignored is not None or not ordered or wraps:
-        pairs = zip(labels, keys, strict=True)
+        pairs, ignored = zip(labels, keys, strict=True), None if is_null(ignored) else ignored
         found = {label: key for label, key in pairs if not is_null(label) and label != ignored}
         skips = skips or len(found) < len(labels)
         labels = in_order(found)

@@ -13,6 +13,7 @@ from xfscore import _engines, _inputs
 from xfscore._arrays import (
     Array,
     Place,
+    copied,
     is_tensor,
     place_of,
     take_rows,
@@ -22,14 +23,18 @@ from xfscore._arrays import (
 )
 from xfscore._engines import ENGINES, Engine
 from xfscore._inputs import Batch, Features
+from xfscore._inputs.labels import is_null
 from xfscore._stats import results
 from xfscore._stats.checks import check_choice, check_memory, check_values
 from xfscore._stats.ledger import Ledger
-from xfscore._sums import Counts, Reduction, Rows, Sums, each, merged_into
+from xfscore._sums import Counts, Reduction, Rows, Sums, each, merged, merged_into, moved_to
+from xfscore._threads import uninterrupted
 
 NanPolicy: TypeAlias = Literal["raise", "propagate", "omit"]
 
 
+# Rows after which each batch gets sums of its own.
+LONG_STREAM = 1 << 20
 _POLICIES = get_args(NanPolicy)
 
 
@@ -53,12 +58,22 @@ class Stats:
     ) -> None:
         check_choice("nan_policy", nan_policy, _POLICIES)
         check_choice("engine", engine, (None, *ENGINES))
-        self.nan_policy, self.engine = nan_policy, engine
+        self._nan_policy, self._engine = nan_policy, engine
         self._ledger = Ledger.new(classes, ignore_index)
         self._features: Features | None = None
         # A row for each slot of the ledger, and maybe spare ones.
         self._sums: Sums | None = None
         self._entries = 0
+
+    @property
+    def nan_policy(self) -> NanPolicy:
+        """What becomes of NaN in X. It is fixed, since it decides what the statistics hold."""
+        return self._nan_policy
+
+    @property
+    def engine(self) -> Engine | None:
+        """The engine that is forced, if any."""
+        return self._engine
 
     @property
     def ignore_index(self) -> Any:
@@ -74,9 +89,12 @@ class Stats:
         ignored = "" if ledger.ignored is None else f", ignore_index={ledger.ignored!r}"
         return f"{type(self).__name__}({seen}, nan_policy={self.nan_policy!r}{ignored})"
 
-    def __copy__(self) -> Self:
-        # Updates write into the sums, so that a copy must not share them.
-        return copy.deepcopy(self)
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # Updates write into these arrays, which a copy or a pickle may share or have read-only.
+        vars(self).update(state)
+        self._sums = self._sums and each(copied, self._sums)
+        if self._ledger.flags is not None:
+            self._ledger = self._ledger._replace(flags=copied(self._ledger.flags))
 
     @untraced
     def update(self, X: Any, y: Any, *, sample_weight: Any = None) -> Self:
@@ -142,26 +160,39 @@ class Stats:
             ledger, rows = self._enter(batch) if waits else self._ledger.enter_later(batch)
             if rows is None:
                 return None
+            ledger = ledger if rows.weights is None else ledger._replace(weighted=True)
             ledger = ledger.weighed(rows) if omit else ledger
             if screen:
                 self._screen(ledger, rows)
             sums = self._room(len(ledger.slots), features, place)
             classes = len(ledger.slots) if sums is None else sums.count.shape[0]
             reduction = Reduction(self._kind, classes, omit)
+
+            def add(sums: Sums | None, rows: Rows = rows, reduction: Reduction = reduction) -> Sums:
+                return _engines.add(engine, X, rows, reduction, sums)
+
+            def keep(sums: Sums) -> None:
+                self._ledger, self._features, self._sums = ledger, features, sums
+                self._entries += X.work
+
             # A refused batch must leave no trace. It is added to a copy where that is the smaller
             # thing, and otherwise tried out as a single class first.
-            tried = not waits or (sums is not None and 4 * classes > X.shape[0])
-            if tried and waits:
+            if not waits:
+                keep(add(sums))
+            elif sums is not None and 4 * classes > X.shape[0]:
                 single = rows._replace(codes=place.xp.where(rows.codes < 0, -1, rows.codes * 0))
-                trial = _engines.add(engine, X, single, reduction._replace(classes=1), None)
+                trial = add(None, single, reduction._replace(classes=1))
                 check_values(trial, features, self.nan_policy)
-            elif sums is not None and waits:
-                sums = each(lambda field: place.xp.asarray(field, copy=True), sums)
-            sums = _engines.add(engine, X, rows, reduction, sums)
-            if not tried:
+                with uninterrupted():
+                    keep(add(sums))
+            else:
+                # In a long stream, adding row by row would let rounding errors pile up.
+                if sums is not None and self._entries > LONG_STREAM * X.shape[1]:
+                    sums = merged(sums, add(None))
+                else:
+                    sums = add(sums and each(copied, sums))
                 check_values(sums, features, self.nan_policy)
-        self._ledger, self._features, self._sums = ledger, features, sums
-        self._entries += X.work
+                keep(sums)
         return rows
 
     def _enter(self, batch: Batch) -> tuple[Ledger, Rows | None]:
@@ -181,16 +212,18 @@ class Stats:
     def _check_classes(self, labels: list[Any], n: float, early: bool = False) -> None:
         """Refuses classes that cannot be scored, with n rows in all."""
 
+    def _check_memory(self, classes: int, features: Features, place: Place) -> None:
+        reduction = Reduction(self._kind, classes, self.nan_policy == "omit")
+        check_memory(reduction, prod(features.shape), place)
+
     def _room(self, classes: int, features: Features, place: Place) -> Sums | None:
         """The sums at ``place``, with a row for each of ``classes``; None if there are none yet."""
-        sums, d = self._sums, prod(features.shape)
-        have = 0 if sums is None else sums.count.shape[0]
+        have = 0 if self._sums is None else self._sums.count.shape[0]
         if classes > have:
-            check_memory(Reduction(self._kind, classes, self.nan_policy == "omit"), d, place)
-        if sums is None:
+            self._check_memory(classes, features, place)
+        if self._sums is None:
             return None
-        if place_of(sums.count) != place:
-            sums = each(lambda field: place.put(field, place.real), sums)
+        sums = moved_to(self._sums, place)
         if classes <= have:
             return sums if place.xp is np else each(writable, sums)
         # Spare rows keep the copying at a constant cost for each new class.
@@ -234,11 +267,11 @@ class Stats:
             raise TypeError(f"Cannot merge {type(other).__name__} into {type(self).__name__}.")
         for name in ("nan_policy", "ignore_index"):
             mine, theirs = getattr(self, name), getattr(other, name)
-            if repr(mine) != repr(theirs) and mine != theirs:
+            if repr(mine) != repr(theirs) and (is_null(mine) or is_null(theirs) or mine != theirs):
                 raise ValueError(f"Cannot merge {name}={mine!r} with {theirs!r}: use one setting.")
         self._settle()
         other._settle()
-        both = copy.deepcopy(self)
+        both = copy.copy(self)
         if other._features is None or not other._ledger.seen()[0]:
             return both
         labels, part = other._snapshot()
@@ -254,7 +287,7 @@ class Stats:
             sums = both._room(classes, both._features, place)
             empty = sums is None
             sums = sums or Reduction(self._kind, classes, omit).zeros(place, part.shift.shape[1])
-            part = each(lambda field: place.put(field, place.real), part)
+            part = moved_to(part, place)
             both._sums = merged_into(sums, part, place.put(np.array(slots), place.index), empty)
         both._entries += other._entries
         return both

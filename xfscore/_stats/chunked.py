@@ -21,6 +21,7 @@ import numpy as np
 from xfscore._arrays import Array, place_of, to_host
 from xfscore._inputs import Batch, Features, leading_axes, tables, vectors
 from xfscore._stats.base import Stats
+from xfscore._sums import moved_to
 from xfscore._threads import spans
 
 S = TypeVar("S", bound=Stats)
@@ -99,7 +100,7 @@ def _vet(stats: Stats, batch: Batch, screen: bool) -> None:
         ledger, rows = stats._enter(batch)
         if screen and rows is not None:
             stats._screen(ledger, rows)
-    _blank(stats)._room(len(ledger.slots), batch.features, batch.X.place)
+    stats._check_memory(len(ledger.slots), batch.features, batch.X.place)
 
 
 def _sum_chunk(X: Any, y: Any, weights: Any, columns: _Columns, job: _Job) -> Stats:
@@ -130,7 +131,7 @@ def _merge(job: _Job, *parts: Stats) -> Stats:
         if job.screen and (n := total._rows_in(total._sums)) >= TELLING_ROWS:
             with _doubting():
                 total._check_classes(labels, n, early=True)
-        job.blank._room(len(labels), job.features, place_of(total._sums.count))
+        job.blank._check_memory(len(labels), job.features, place_of(total._sums.count))
     return total
 
 
@@ -231,7 +232,7 @@ def _add(stats: Stats, whole: Stats) -> None:
     # A merge stays where it is, but an update follows its batch.
     both._features = both._features and both._features._replace(wrapper=whole._features.wrapper)
     with place.computing():
-        both._sums = both._room(0, whole._features, place)
+        both._sums = both._sums and moved_to(both._sums, place)
     vars(stats).update(vars(both))
 
 

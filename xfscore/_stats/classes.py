@@ -21,10 +21,6 @@ def _caller_level() -> int:
     return level
 
 
-def _scatter(sums: Moments) -> Array:
-    return sums.square - sums.linear * (sums.linear / divisor(sums.count))
-
-
 class ClassStats(LabelledStats):
     """Counts, means and variances by class, for ``fscore``, ``fisher_score`` and ``f_classif``.
 
@@ -64,7 +60,9 @@ class ClassStats(LabelledStats):
 
         def formula(sums: Moments) -> Array:
             xp = namespace(sums.count)
-            return xp.where(sums.count > 0, formulas.variance(sums.count, _scatter(sums)), xp.nan)
+            return xp.where(
+                sums.count > 0, formulas.variance(sums.count, formulas.scatter_of(sums)), xp.nan
+            )
 
         return self._by_class(formula)
 
@@ -102,8 +100,7 @@ class ClassStats(LabelledStats):
         check_signed(per_class, signed)
 
         def formula(sums: Moments) -> Array:
-            sums = formulas.against_rest(sums) if per_class else sums
-            classes = formulas.spread(sums, self.nan_policy == "omit")
+            classes = formulas.spread(sums, self.nan_policy == "omit", per_class)
             scores = formulas.ratio(*parts(classes))
             if signed:
                 return namespace(scores).where(classes.deviation[0, ...] < 0, -scores, scores)
@@ -132,7 +129,7 @@ class ClassStats(LabelledStats):
         with place.computing():
             if not (self._ledger.weighted and place.xp.any(light := self._at_most(sums.count, 1))):
                 return
-            several = to_host(place.xp.any(light & (_scatter(sums) > 0), axis=1))
+            several = to_host(place.xp.any(light & (formulas.scatter_of(sums) > 0), axis=1))
         if several.any():
             raise ValueError(
                 f"The sample_weight of class {labels[several.argmax()]!r} sums to 1 or less over "

@@ -149,8 +149,8 @@ def all_reduce(stats: S, group: Any) -> S:
     with ranks.together():
         total = reduce(Stats.merge, (pickle.loads(outline) for outline, _ in messages))
     if total._features is None or not total._ledger.seen()[0]:
-        return copy.deepcopy(stats)
-    total.engine = stats.engine
+        return copy.copy(stats)
+    total._engine = stats.engine
     if stats._features is not None:
         total._features = total._features._replace(wrapper=stats._features.wrapper)
     with ranks.talking():

@@ -10,6 +10,17 @@ from xfscore._arrays import Array, namespace, place_of, sum_of_others
 from xfscore._sums import Comoments, Counts, Moments, divisor, each, heaviest, pooled, recentred
 
 
+def classes_in(count: Array) -> Array:
+    """How many classes have rows, for each feature or for all alike."""
+    xp = namespace(count)
+    return xp.sum(xp.astype(count > 0, count.dtype), axis=0)
+
+
+def scatter_of(sums: Moments) -> Array:
+    """The sum of squares around each class's mean."""
+    return sums.square - sums.linear * (sums.linear / divisor(sums.count))
+
+
 def deviations(sums: Moments | Counts, gaps: bool) -> tuple[Array, Array, Array]:
     """m_c - m; and on the way, each class's mean less its shift, and the mean m."""
     xp, count = namespace(sums.count), sums.count
@@ -20,8 +31,7 @@ def deviations(sums: Moments | Counts, gaps: bool) -> tuple[Array, Array, Array]
     mean = xp.sum(count * centred, axis=0) / (divisor(total) if gaps else total)
     deviation = centred - mean
     if gaps:
-        several = xp.count_nonzero(count > 0, axis=0) > 1
-        deviation = xp.where((count > 0) & several, deviation, 0.0)
+        deviation = xp.where((count > 0) & (classes_in(count) > 1), deviation, 0.0)
     return deviation, offset, reference + mean
 
 
@@ -33,13 +43,14 @@ class Spread(NamedTuple):
     scatter: Array
 
 
-def spread(sums: Moments, gaps: bool) -> Spread:
+def spread(sums: Moments, gaps: bool, per_class: bool = False) -> Spread:
+    """The spread of the classes, or of each against the rest."""
     xp, count = namespace(sums.count), sums.count
+    sums = against_rest(sums) if per_class else sums
     deviation, offset, _ = deviations(sums, gaps)
     if gaps:  # Without more rows than classes there is no variance to compare with.
-        classes = xp.sum(xp.astype(count > 0, count.dtype), axis=0)
-        deviation = xp.where(xp.sum(count, axis=0) > classes, deviation, 0.0)
-    return Spread(count, deviation, sums.square - sums.linear * offset)
+        deviation = xp.where(xp.sum(count, axis=0) > classes_in(count), deviation, 0.0)
+    return Spread(sums.count, deviation, sums.square - sums.linear * offset)
 
 
 def variance(count: Array, scatter: Array) -> Array:
@@ -92,3 +103,10 @@ def correlation(sums: Comoments, center: bool, degenerate: float) -> Array:
     # Two roots, since the product of the two sums of squares would overflow first.
     r = xy / xp.sqrt(xp.where(flat, 1.0, xx)) / xp.sqrt(xp.where(flat, 1.0, yy))
     return xp.where(flat, degenerate, xp.where(xp.abs(r) > 1, xp.sign(r), r))[0, :]
+
+
+def fit_statistic(r: Array, spare: Array, largest: float) -> Array:
+    """The F of a correlation with ``spare`` degrees of freedom; ``largest`` for a perfect fit."""
+    xp = namespace(r)
+    size = xp.abs(r)
+    return xp.where(size >= 1 - 1e-15, largest, r * r / ((1 - size) * (1 + size)) * spare)

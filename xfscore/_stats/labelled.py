@@ -6,7 +6,9 @@ from typing import Any
 import numpy as np
 
 from xfscore._arrays import Array, namespace
+from xfscore._inputs.labels import plain
 from xfscore._stats.base import Stats
+from xfscore._stats.formulas import classes_in
 from xfscore._stats.results import evaluate
 from xfscore._sums import Sums, counts
 
@@ -24,8 +26,11 @@ class LabelledStats(Stats):
         """The labels that have rows, sorted, as a NumPy array of shape (K,)."""
         self._settle()
         labels = self._ledger.seen()[0]
+        objects = np.fromiter(labels, object, len(labels))
+        if any(isinstance(label, tuple) for label in labels):
+            return objects
         array = np.array(labels)
-        return array if array.tolist() == labels else np.array(labels, dtype=object)
+        return array if plain(array) == labels else objects
 
     @property
     def count(self) -> Array:
@@ -69,5 +74,5 @@ class LabelledStats(Stats):
 def freedom(sums: Sums, per_class: bool) -> tuple[Array, Array]:
     """For each feature, or for all alike: its classes (two against the rest) and its rows."""
     xp = namespace(sums.count)
-    classes = xp.sum(xp.astype(sums.count > 0, sums.count.dtype), axis=0)
+    classes = classes_in(sums.count)
     return xp.where(classes > 2, 2.0, classes) if per_class else classes, xp.sum(sums.count, axis=0)

@@ -54,9 +54,16 @@ class Ledger(NamedTuple):
             (ignored,) = labels.plain([to_host(ignored)[()] if is_array else ignored])
         if classes is None:
             return cls({}, ignored)
+        if isinstance(classes, int | str):
+            raise TypeError(
+                f"classes={classes!r} is one value. Pass all labels, such as range(10)."
+            )
         given = to_host(classes) if compat.is_array_api_obj(classes) else classes
+        drops_null = ignored is not None and labels.is_null(ignored)
         known = {
-            label for label in labels.plain(given) if labels.is_null(label) or label != ignored
+            label
+            for label in labels.plain(given)
+            if (not drops_null if labels.is_null(label) else drops_null or label != ignored)
         }
         if not known or any(map(labels.is_null, known)):
             raise ValueError("classes is empty or holds NaN. Pass every label that may occur in y.")
@@ -102,7 +109,6 @@ class Ledger(NamedTuple):
         if not factors.classes:
             return self, None
         ledger, slots = self.admit(factors.classes)
-        ledger = ledger if batch.weights is None else ledger._replace(weighted=True)
         return ledger, Rows(factors.codes(slots, place), batch.weights)
 
     def enter_unlabelled(self, batch: Batch, kept: Array | None) -> tuple[Self, Rows | None]:
@@ -114,9 +120,7 @@ class Ledger(NamedTuple):
             codes = xp.astype(kept, place.index) - 1
         else:
             return self, None
-        ledger = self.admit([None])[0]
-        ledger = ledger if batch.weights is None else ledger._replace(weighted=True)
-        return ledger, Rows(codes, batch.weights)
+        return self.admit([None])[0], Rows(codes, batch.weights)
 
     def enter_targets(self, batch: Batch) -> tuple[Self, Rows | None]:
         """Like ``enter``, for a continuous y."""
@@ -189,8 +193,7 @@ class Ledger(NamedTuple):
             codes = xp.where((weights >= 0) & (weights < np.inf), codes, classes + _BAD_WEIGHT)
         flags = writable(flags)
         mark(flags, codes)
-        weighted = self.weighted or weights is not None
-        return self._replace(flags=flags, table=table, weighted=weighted), Rows(codes, weights)
+        return self._replace(flags=flags, table=table), Rows(codes, weights)
 
     def settled(self) -> Self:
         """The ledger with its flags read, unless they show a fault."""

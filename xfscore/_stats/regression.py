@@ -70,11 +70,11 @@ class RegressionStats(Stats):
         place = place_of(sums.count)
         xp, r = place.xp, self._correlation(sums, center, force_finite)
         with place.computing():
-            r, spare = xp.abs(r), sums.count[0, :] - fitted
+            spare = sums.count[0, :] - fitted
             largest = float(xp.finfo(place.real).max) if force_finite else xp.inf
-            perfect = r >= 1 - 1e-15
-            statistic = xp.where(perfect, largest, r * r / ((1 - r) * (1 + r)) * spare)
-            pvalue = xp.where(perfect, 0.0, tails.f_tail(statistic, 1.0, divisor(spare)))
+            statistic = formulas.fit_statistic(r, spare, largest)
+            pvalue = tails.f_tail(statistic, 1.0, divisor(spare))
+            pvalue = xp.where(statistic == largest, 0.0, pvalue)
             if self.nan_policy == "omit":
                 statistic, pvalue = (
                     xp.where(spare > 0, statistic, 0.0),

@@ -45,6 +45,7 @@ def present(values: Array, features: Features, labels: list[Any] | None) -> Arra
     if wrapper == "pandas":
         import pandas
 
+        names = names.copy() if isinstance(names, pandas.Index) else names  # Or X would share it.
         if values.ndim == 1:
             return pandas.Series(values, index=names, copy=False)
         return pandas.DataFrame(values, index=labels, columns=names, copy=False)

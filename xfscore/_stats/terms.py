@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 from xfscore._arrays import Array, namespace
-from xfscore._stats.formulas import deviations
+from xfscore._stats.formulas import classes_in, deviations
 from xfscore._sums import Counts, divisor, halves
 
 
@@ -94,7 +94,7 @@ def term_entropy(cells: Table) -> Array:
     entropy = xp.sum(having * _log_ratio(df, having, df - having), axis=0) / divisor(df)
     # A term in no row gets the worst value, and so does one whose rows are all of one class only
     # because those of the others were omitted.
-    classes = xp.sum(xp.astype(cells.count > 0, df.dtype), axis=0)
+    classes = classes_in(cells.count)
     worst = xp.where(classes > 1, xp.log(classes), math.log(having.shape[0]))
     return xp.where((df > 0) & (classes > 1), entropy, worst)
 

@@ -12,7 +12,7 @@ import numpy as np
 from xfscore._arrays import BFLOAT16, HOST
 from xfscore._engines.cpu import dense, sparse
 from xfscore._engines.cpu.simd import LANES
-from xfscore._engines.sparse import outside
+from xfscore._engines.lines import outside
 from xfscore._matrix import BLOCK_ENTRIES, Compressed, Dense, joined
 from xfscore._sums import (
     Comoments,

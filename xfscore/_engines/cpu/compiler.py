@@ -2,11 +2,16 @@
 
 import os
 import threading
+import zlib
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numba
 from numba import types
+
+# Numba notices a change only to the file that holds a kernel, not to those that it inlines.
+_SOURCES = zlib.crc32(b"".join(map(Path.read_bytes, sorted(Path(__file__).parent.glob("*.py")))))
 
 _compiling = threading.Lock()
 
@@ -28,7 +33,7 @@ def reading(dtype: Any, axes: int = 1, layout: str = "C") -> Any:
 
 def compiled(function: Any, variant: tuple[object, ...], *arguments: Any) -> Callable[..., Any]:
     # A cache file for each variant, so that processes that compile side by side share no index.
-    function.__qualname__ = "_".join(map(str, (function.__name__, *variant)))
+    function.__qualname__ = "_".join(map(str, (function.__name__, *variant, _SOURCES)))
     options: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
     with _compiling:
         try:
