@@ -192,8 +192,7 @@ def in_order(labels: Any, name: str = "y") -> list[Any]:
 
 
 def scalar(label: Any) -> Any:
-    if type(label) is datetime.date:  # Equal to NumPy's date, but with another hash.
-        return np.datetime64(label)
+    """A NumPy scalar as a Python one, except for times, which would lose their unit."""
     return label.item() if isinstance(label, np.generic) and label.dtype.kind not in "Mm" else label
 
 
@@ -201,7 +200,8 @@ def plain(values: Any) -> list[Any]:
     """Labels as Python objects, and dates as NumPy's."""
     if isinstance(values, np.ndarray) and values.dtype.kind not in "OMm":
         return values.tolist()
-    return list(map(scalar, values))
+    # Python's dates equal NumPy's, but have other hashes.
+    return [np.datetime64(v) if type(v) is datetime.date else scalar(v) for v in values]
 
 
 def as_in(y: Any, label: Any) -> Any:

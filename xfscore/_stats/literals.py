@@ -15,7 +15,7 @@ from zoneinfo import ZoneInfo
 
 import numpy as np
 
-from xfscore._inputs.labels import is_null
+from xfscore._inputs.labels import is_null, scalar
 
 
 def _ticks(value: Any) -> list[Any]:
@@ -80,14 +80,8 @@ _FORMS: dict[str, tuple[Callable[[Any], Any], Callable[[Any], Any]]] = {
 }
 
 
-def _native(value: Any) -> Any:
-    # NumPy counts a timedelta64 among its numbers.
-    plain = isinstance(value, np.generic) and value.dtype.kind not in "Mm"
-    return value.item() if plain else value
-
-
 def _encode(value: Any) -> Any:
-    value = _native(value)
+    value = scalar(value)
     kind = type(value)
     if value is None or kind in (bool, int, str) or (kind is float and isfinite(value)):
         return value
@@ -104,7 +98,7 @@ def decode(literal: Any) -> Any:
 
 
 def _same(back: Any, value: Any) -> bool:
-    value = _native(value)
+    value = scalar(value)
     if type(back) is not type(value):
         return False
     if isinstance(value, tuple):
