@@ -7,7 +7,7 @@ import re
 import warnings
 from pathlib import Path
 
-from benchmarks.harness import Setting, hardware, peak_bytes, seconds
+from benchmarks.harness import Setting, hardware, peak_bytes, side_by_side
 
 GROUPS = {
     "cpu": ["dense", "sparse", "chunked", "layers", "selection", "startup"],
@@ -17,9 +17,10 @@ GROUPS = {
 
 def measure(workload, setting, budget):
     """One record for each call. A ratio is the peer's time over xfscore's."""
-    records = []
-    for name, call in workload.build(setting).items():
-        ms = 1e3 * seconds(call, setting.device, budget) * workload.factors.get(name, 1)
+    records, calls = [], workload.build(setting)
+    times = side_by_side(calls, setting.device, budget)
+    for name, call in calls.items():
+        ms = 1e3 * times[name] * workload.factors.get(name, 1)
         # A second run of a slow call is not worth its memory figure.
         mb = peak_bytes(call, setting.device) / 1e6 if ms < 5000 else float("nan")
         record = {"workload": workload.name, "call": name, "ms": ms, "extra_mb": mb}

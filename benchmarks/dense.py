@@ -43,6 +43,13 @@ def drop_in(setting, score, peer=None, wrap=lambda X, y: (X, y), **shape):
     }
 
 
+def growth(setting, axis):
+    """2 GB against 200 MB."""
+    shapes = {"xfscore": [50_000, 1024], "on a tenth": [50_000, 1024]}
+    shapes["xfscore"][axis] *= 10
+    return {name: partial(xfscore.fscore, *data(setting, *s, 10)) for name, s in shapes.items()}
+
+
 def frame(X, y, separate=False):
     names = [f"f{j}" for j in range(X.shape[1])]
     columns = {name: X[:, j].copy() for j, name in enumerate(names)}
@@ -120,6 +127,8 @@ WORKLOADS = [
         for classes in (2, 10, 1000)
         for library in ("numpy", "torch")
     ),
+    Workload("fscore, ten times the rows", partial(growth, axis=0), {"on a tenth": 1 / 12}),
+    Workload("fscore, ten times the columns", partial(growth, axis=1), {"on a tenth": 1 / 12}),
     row("fscore, wide", fscore, FIVE, 200, 200_000, 2),
     row("fscore, wide", fscore, FIVE, 200, 200_000, 10),
     row("fscore, column-major", fscore, FIVE, *USUAL, order="F"),

@@ -22,7 +22,7 @@ from sklearn import feature_selection as sklearn
 
 import xfscore
 from benchmarks.__main__ import write
-from benchmarks.harness import hardware, seconds
+from benchmarks.harness import hardware, side_by_side
 
 PEERS = {
     xfscore.fscore: sklearn.f_classif,
@@ -129,7 +129,7 @@ def calls(rng, case, folder):
         flat = X.reshape(case.n, -1) if case.layout == "N-D" else X
         return PEERS[ours](flat.float() if case.dtype == "bfloat16" else flat, y)
 
-    return partial(ours, X, y, **options), peer
+    return {"xfscore": partial(ours, X, y, **options), "scikit-learn": peer}
 
 
 def main(arguments=None):
@@ -144,8 +144,8 @@ def main(arguments=None):
         rng = np.random.default_rng(seed)
         case = draw(rng, *options.bytes)
         with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
-            ours, peer = calls(rng, case, folder)
-            ms, peer_ms = (1e3 * seconds(call, budget=options.budget) for call in (ours, peer))
+            times = side_by_side(calls(rng, case, folder), budget=options.budget)
+        ms, peer_ms = (1e3 * took for took in times.values())
         megabytes = case.n * case.d * itemsize(case.dtype) / 1e6
         figures = {"mb": megabytes, "ms": ms, "peer_ms": peer_ms, "ratio": peer_ms / ms}
         records.append({"seed": seed, **case._asdict(), **figures})

@@ -118,7 +118,7 @@ def column_blocks(sums: Sums) -> list[slice]:
         return [slice(0, d)]
     # Freeing one large array makes glibc keep such temporaries for reuse. Otherwise it returns
     # them to the system after each block, which can triple the time.
-    np.empty(1 << 24, np.uint8)
+    np.empty(1 << 23, np.uint8)
     # Of equal widths: NumPy would order the sums of a lone last column differently.
     return [slice(d * i // blocks, d * (i + 1) // blocks) for i in range(blocks)]
 

@@ -175,7 +175,7 @@ def _add_parts(
 def sum_entries(X: Compressed, rows: Rows, reduction: Reduction, long: bool) -> Sums:
     """See ``sparse.reduce`` beside the engines."""
     (n, d), classes, stored = X.shape, reduction.classes, len(X.data)
-    shares = min(2 * thread_count(), stored // (TASK_ENTRIES // 4)) or 1
+    shares = min(16 * thread_count(), stored // (TASK_ENTRIES // 4)) or 1
     if X.by_row:
         # Rows go class by class, so that one class's sums stay in cache. With few classes, parts
         # of the rows stand in for more of them.
