@@ -50,6 +50,12 @@ def table(results):
     return markdown(["Workload", "ms", "Extra MB", "Peer's time / xfscore's"], rows)
 
 
+def describe(draw):
+    size = f"{draw.n} rows of {draw.d} entries, K={draw.classes}"
+    parts = draw.score, draw.option, draw.container, draw.dtype, size
+    return ", ".join(part for part in parts if part != "-")
+
+
 def sweep_tables(draws):
     sizes = pd.cut(draws.mb, [0, 1, 50, 1e9], labels=["under 1 MB", "1 to 50 MB", "over 50 MB"])
     kinds = draws.container.replace(["csr", "csc"], "sparse").replace("dask", "Dask")
@@ -60,8 +66,7 @@ def sweep_tables(draws):
         for (kind, size), r in draws.ratio.groupby([kinds, sizes], observed=True)
     ]
     losses = [
-        [f"{d.score}, {d.container}, {d.dtype}, {d.n} x {d.d}", figure(d.ms), figure(d.ratio)]
-        for d in draws[draws.ratio < 1].itertuples()
+        [describe(d), figure(d.ms), figure(d.ratio)] for d in draws[draws.ratio < 1].itertuples()
     ]
     return {
         "sweep": markdown(["Input", "Draws", "Worst", "Median", "Best"], summary),

@@ -187,7 +187,8 @@ def sum_entries(X: Compressed, rows: Rows, reduction: Reduction, long: bool) -> 
         cuts = bounds[np.searchsorted(bounds, np.linspace(bounds[0], bounds[-1], shares + 1))]
         rows = rows._replace(codes=codes)
     else:
-        parts, lines = 1, np.arange(d)
+        # Threads at neighbouring columns would write to the same lines of the cache.
+        parts, lines, shares = 1, np.arange(d), min(shares, max(thread_count(), d // 64))
         cuts = np.append(np.searchsorted(X.indptr, np.arange(shares) * stored // shares), d)
     sums = reduction._replace(classes=parts * classes).zeros(HOST, d)
     flat = tuple(field.reshape(-1) for field in sums)
