@@ -10,7 +10,7 @@ import torch
 import xfscore
 from benchmarks.cuda import IMAGENET, data
 from benchmarks.harness import Setting, seconds
-from xfscore._engines.cuda import plan
+from xfscore._engines.triton import plan
 
 # The entry of the table that each input takes, then n, d, K, the dtype and the order.
 INPUTS = [

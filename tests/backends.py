@@ -9,7 +9,7 @@ import array_api_compat as compat
 import numpy as np
 import pytest
 
-from xfscore._arrays import to_host
+from xfscore._core.arrays import to_host
 
 
 @contextmanager

@@ -10,7 +10,7 @@ import torch
 from array_api_compat import device
 
 from xfscore import select
-from xfscore._arrays import to_host
+from xfscore._core.arrays import to_host
 
 INF, NAN = math.inf, math.nan
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from xfscore._arrays import Array, untraced
+from xfscore._core.arrays import Array, untraced
 from xfscore._docs import documented
 from xfscore._engines import Engine
 from xfscore._stats import ClassStats, CountStats, NanPolicy, RegressionStats, TestResult

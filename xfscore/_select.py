@@ -7,7 +7,7 @@ from typing import Any, Literal
 import numpy as np
 from array_api_compat import array_namespace, device, is_array_api_obj, is_dask_array
 
-from xfscore._arrays import place_of
+from xfscore._core.arrays import place_of
 
 
 def select(

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
-from xfscore._arrays import Array, Place, namespace, place_of, put_rows, take_rows
-from xfscore._threads import run_all
+from xfscore._core.arrays import Array, Place, namespace, place_of, put_rows, take_rows
+from xfscore._core.threads import run_all
 
 
 class Moments(NamedTuple):

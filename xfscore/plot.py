@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from xfscore._arrays import to_host
-from xfscore._extras import require
+from xfscore._core.arrays import to_host
+from xfscore._core.extras import require
 from xfscore._select import select, unpack
 
 if TYPE_CHECKING:

@@ -8,7 +8,7 @@ it; df = A + B. Logarithms are natural. A term in no row scores 0, except in `te
 
 from typing import Any
 
-from xfscore._arrays import Array, untraced
+from xfscore._core.arrays import Array, untraced
 from xfscore._docs import documented
 from xfscore._engines import Engine
 from xfscore._stats import CountStats, NanPolicy

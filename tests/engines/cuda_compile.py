@@ -18,8 +18,8 @@ import triton
 from triton.backends.compiler import GPUTarget
 
 from xfscore import _sums
-from xfscore._arrays import place_of
-from xfscore._engines.cuda import kernels, launch, memory
+from xfscore._core.arrays import place_of
+from xfscore._engines.triton import kernels, launch, memory
 
 WIDTHS = {"wide": 2048, "even": 1000, "odd": 1001, "narrow": 16, "single": 1, "strided": 2048}
 # (n, K): one row, sizes that Triton would tell apart, both listings, and more than 2^31 rows.

@@ -13,10 +13,10 @@ import xfscore
 from tests import oracle
 from tests.backends import on
 from xfscore import _engines
-from xfscore._arrays import Place, place_of, to_host
-from xfscore._engines import cuda
-from xfscore._engines.cuda import memory, plan
-from xfscore._matrix import Dense
+from xfscore._core.arrays import Place, place_of, to_host
+from xfscore._core.matrix import Dense
+from xfscore._engines import triton as cuda
+from xfscore._engines.triton import memory, plan
 from xfscore._sums import Comoments, Counts, Moments, Reduction, Rows
 
 triton = pytest.importorskip("triton")

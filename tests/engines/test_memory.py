@@ -17,7 +17,7 @@ from tests.samples import (
     sample,
     weights_for,
 )
-from xfscore._arrays import to_host
+from xfscore._core.arrays import to_host
 
 N, D = 40_000, 512
 

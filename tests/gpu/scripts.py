@@ -30,7 +30,7 @@ def cupy_alone():
 
 def ragged_launches():
     """Both kernels on sizes that fill no tile, with and without the sort."""
-    from xfscore._engines.cuda import plan
+    from xfscore._engines.triton import plan
 
     backend, plan.VISITS = Backend("torch", "cuda", "triton"), 0
     cases = [(9001, 136, 5, "C"), (70_001, 7, 2, "C"), (1001, 9, 13, "F")]

@@ -201,7 +201,7 @@ def test_an_update_with_classes_does_not_wait(backend, kind, n, classes, options
 @on_triton
 @pytest.mark.parametrize("order", "CF")
 def test_new_sizes_compile_nothing(backend, monkeypatch, order):
-    from xfscore._engines.cuda import kernels
+    from xfscore._engines.triton import kernels
 
     launched = set()
     for kernel in (kernels.sum_pieces, kernels.merge_pieces):

@@ -14,7 +14,7 @@ from sklearn import feature_selection as sk
 from sklearn.datasets import make_classification
 
 import xfscore
-from xfscore._arrays import to_host
+from xfscore._core.arrays import to_host
 from xfscore.selection import SelectByScore, SelectByValidation
 
 X, y = make_classification(120, 30, n_informative=8, n_classes=3, random_state=0)

@@ -8,7 +8,7 @@ import pytest
 
 import xfscore
 from tests import oracle
-from xfscore._arrays import to_host
+from xfscore._core.arrays import to_host
 
 SCORES = {
     xfscore.ClassStats: oracle.CLASS_SCORES,

@@ -12,8 +12,8 @@ from typing import Any, Literal, TypeAlias, get_args
 
 import numpy as np
 
+from xfscore._core.matrix import Compressed, Dense
 from xfscore._engines import sparse
-from xfscore._matrix import Compressed, Dense
 from xfscore._sums import Reduction, Rows, Sums, each, merged_into
 
 Engine: TypeAlias = Literal["portable", "numba", "triton"]
@@ -27,8 +27,7 @@ _log = logging.getLogger("xfscore")
 
 @cache
 def _module(engine: Engine) -> Any:
-    name = {"portable": "portable", "numba": "cpu", "triton": "cuda"}[engine]
-    return importlib.import_module(f"{__name__}.{name}")
+    return importlib.import_module(f"{__name__}.{engine}")
 
 
 def _obstacle(engine: Engine, X: Dense | Compressed) -> str | None:

@@ -4,9 +4,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from xfscore._arrays import Array, Place, add_at, take_rows, to_host, widened
-from xfscore._engines.lines import canonical, lines_of
-from xfscore._matrix import Compressed, Dense
+from xfscore._core.arrays import Array, Place, add_at, take_rows, to_host, widened
+from xfscore._core.compressed import canonical, lines_of
+from xfscore._core.matrix import Compressed, Dense
+from xfscore._core.threads import spans
 from xfscore._sums import (
     Comoments,
     Counts,
@@ -22,7 +23,6 @@ from xfscore._sums import (
     pooled,
     sorted_rows,
 )
-from xfscore._threads import spans
 
 # Rows that share a shift. Centring them cancels at most this factor, even around an outlier.
 TILE = 256

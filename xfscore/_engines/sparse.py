@@ -10,9 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from xfscore._arrays import Array, add_at, to_host
-from xfscore._engines.lines import canonical, look_up, only, written_out
-from xfscore._matrix import Compressed, as_column
+from xfscore._core.arrays import Array, add_at, to_host
+from xfscore._core.compressed import canonical, look_up, only, written_out
+from xfscore._core.matrix import Compressed, as_column
+from xfscore._core.threads import run_all, spans
 from xfscore._sums import (
     Comoments,
     Moments,
@@ -24,7 +25,6 @@ from xfscore._sums import (
     imprecise,
     sorted_rows,
 )
-from xfscore._threads import run_all, spans
 
 # Rows of a class beyond which the rounding errors of a plain running sum could show in a score.
 LONG = 1 << 14

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from xfscore._arrays import Array, is_tensor, view_tensor
+from xfscore._core.arrays import Array, is_tensor, view_tensor
+from xfscore._core.matrix import Compressed, Dense
 from xfscore._inputs import dense, sparse, tables, vectors
-from xfscore._matrix import Compressed, Dense
 
 
 class Features(NamedTuple):

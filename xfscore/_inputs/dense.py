@@ -8,8 +8,8 @@ from typing import Any
 import array_api_compat as compat
 import numpy as np
 
-from xfscore._arrays import BFLOAT16, Array, is_tensor, namespace, place_of
-from xfscore._matrix import BLOCK_ENTRIES, Dense
+from xfscore._core.arrays import BFLOAT16, Array, is_tensor, namespace, place_of
+from xfscore._core.matrix import BLOCK_ENTRIES, Dense
 
 _NOT_REAL = str, bytes, np.datetime64, np.timedelta64, np.complexfloating
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import array_api_compat as compat
 import numpy as np
 
-from xfscore._arrays import (
+from xfscore._core.arrays import (
     Array,
     Place,
     has_scatter,
@@ -16,8 +16,8 @@ from xfscore._arrays import (
     place_of,
     to_host,
 )
+from xfscore._core.threads import run_all, spans
 from xfscore._inputs import tables
-from xfscore._threads import run_all, spans
 
 # Labels that are converted by one thread at a time.
 _CHUNK = 1 << 18
@@ -35,6 +35,8 @@ class Factors(NamedTuple):
     pointers: Array
     # Whether some rows point to an entry of no class.
     skips: bool
+    # For a categorical y: the classes in the order of its categories.
+    categories: list[Any] | None = None
 
     def codes(self, slots: list[int], place: Place) -> Array:
         """For each row the slot of its class, or -1 where the row is left out."""

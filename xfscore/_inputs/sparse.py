@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from xfscore._arrays import Array, is_tensor, place_of, to_host
+from xfscore._core.arrays import Array, is_tensor, place_of, to_host
+from xfscore._core.matrix import Compressed
 from xfscore._inputs.dense import check_tensor, refusal
-from xfscore._matrix import Compressed
 
 
 def is_sparse(X: Any) -> bool:

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from xfscore._arrays import HOST
+from xfscore._core.arrays import HOST
+from xfscore._core.matrix import BLOCK_ENTRIES, Compressed, Dense, joined
+from xfscore._core.threads import spans
 from xfscore._inputs import dense, sparse
-from xfscore._matrix import BLOCK_ENTRIES, Compressed, Dense, joined
-from xfscore._threads import spans
 
 # Rows below which a Python call for each column costs more than copying it.
 _SHORT = 4096

@@ -5,7 +5,7 @@ from typing import Any
 import array_api_compat as compat
 import numpy as np
 
-from xfscore._arrays import Array, Place, is_tensor, namespace
+from xfscore._core.arrays import Array, Place, is_tensor, namespace
 from xfscore._inputs import dense, sparse, tables
 
 

@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Literal, Self, TypeAlias, get_args
 import numpy as np
 
 from xfscore import _engines, _inputs
-from xfscore._arrays import (
+from xfscore._core.arrays import (
     Array,
     Place,
     copied,
@@ -21,6 +21,7 @@ from xfscore._arrays import (
     untraced,
     writable,
 )
+from xfscore._core.threads import uninterrupted
 from xfscore._engines import ENGINES, Engine
 from xfscore._inputs import Batch, Features
 from xfscore._inputs.labels import is_null
@@ -28,7 +29,6 @@ from xfscore._stats import results
 from xfscore._stats.checks import check_choice, check_memory, check_values
 from xfscore._stats.ledger import Ledger
 from xfscore._sums import Counts, Reduction, Rows, Sums, each, merged, merged_into, moved_to
-from xfscore._threads import uninterrupted
 
 NanPolicy: TypeAlias = Literal["raise", "propagate", "omit"]
 

@@ -4,7 +4,7 @@ from math import isfinite
 
 import numpy as np
 
-from xfscore._arrays import Array, Place, namespace, to_host
+from xfscore._core.arrays import Array, Place, namespace, to_host
 from xfscore._inputs import Features
 from xfscore._sums import Comoments, Counts, Reduction, Sums
 

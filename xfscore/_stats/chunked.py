@@ -18,11 +18,11 @@ import dask
 import dask.array as da
 import numpy as np
 
-from xfscore._arrays import Array, place_of, to_host
+from xfscore._core.arrays import Array, place_of, to_host
+from xfscore._core.threads import spans
 from xfscore._inputs import Batch, Features, leading_axes, tables, vectors
 from xfscore._stats.base import Stats
 from xfscore._sums import moved_to
-from xfscore._threads import spans
 
 S = TypeVar("S", bound=Stats)
 

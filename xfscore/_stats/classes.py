@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
-from xfscore._arrays import Array, namespace, place_of, to_host
+from xfscore._core.arrays import Array, namespace, place_of, to_host
 from xfscore._stats import formulas, tails
 from xfscore._stats.labelled import LabelledStats, check_signed, freedom
 from xfscore._stats.results import TestResult

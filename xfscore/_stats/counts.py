@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, Literal, TypeAlias
 
-from xfscore._arrays import Array, place_of
+from xfscore._core.arrays import Array, place_of
 from xfscore._stats import tails, terms
 from xfscore._stats.checks import check_choice
 from xfscore._stats.labelled import LabelledStats, check_signed, freedom

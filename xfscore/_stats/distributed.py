@@ -15,8 +15,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from xfscore._arrays import HOST, Array, Place, is_tensor, place_of
-from xfscore._extras import require
+from xfscore._core.arrays import HOST, Array, Place, is_tensor, place_of
+from xfscore._core.extras import require
 from xfscore._stats.base import Stats
 from xfscore._sums import Sums, columns, each, pooled
 

@@ -6,7 +6,7 @@ features. ``gaps`` says that a feature may lack some classes.
 
 from typing import NamedTuple
 
-from xfscore._arrays import Array, namespace, place_of, sum_of_others
+from xfscore._core.arrays import Array, namespace, place_of, sum_of_others
 from xfscore._sums import Comoments, Counts, Moments, divisor, each, heaviest, pooled, recentred
 
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from xfscore._arrays import place_of
+from xfscore._core.arrays import place_of
 from xfscore._inputs import Batch, dense, sparse
 from xfscore._sums import Rows, Sums, divisor, each
 

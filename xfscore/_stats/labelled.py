@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from xfscore._arrays import Array, namespace
+from xfscore._core.arrays import Array, namespace
 from xfscore._inputs.labels import plain
 from xfscore._stats.base import Stats
 from xfscore._stats.formulas import classes_in

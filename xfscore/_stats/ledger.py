@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, Self
 import array_api_compat as compat
 import numpy as np
 
-from xfscore._arrays import Array, mark, place_of, to_host, writable
+from xfscore._core.arrays import Array, mark, place_of, to_host, writable
 from xfscore._inputs import Batch, labels, vectors
 from xfscore._sums import Rows
 

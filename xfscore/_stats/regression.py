@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from xfscore._arrays import Array, place_of
+from xfscore._core.arrays import Array, place_of
 from xfscore._engines import Engine
 from xfscore._inputs import Batch
 from xfscore._stats import formulas, tails

@@ -4,10 +4,10 @@ import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from xfscore._arrays import Array, is_tensor, namespace, place_of
+from xfscore._core.arrays import Array, is_tensor, namespace, place_of
+from xfscore._core.threads import run_all
 from xfscore._inputs import Features
 from xfscore._sums import Sums, column_blocks, columns
-from xfscore._threads import run_all
 
 
 class TestResult(NamedTuple):

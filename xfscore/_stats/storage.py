@@ -14,7 +14,7 @@ from typing import Any, BinaryIO, TypeVar
 import numpy as np
 from numpy.lib.npyio import NpzFile
 
-from xfscore._arrays import HOST
+from xfscore._core.arrays import HOST
 from xfscore._inputs import Features
 from xfscore._stats.base import Stats
 from xfscore._stats.ledger import Ledger

@@ -5,8 +5,8 @@ from functools import cache
 
 import numpy as np
 
-from xfscore._arrays import Array, place_of, to_host
-from xfscore._threads import run_all, spans
+from xfscore._core.arrays import Array, place_of, to_host
+from xfscore._core.threads import run_all, spans
 
 # Pieces of an interpolant, the points that fix each, and its allowed relative error in p.
 _PIECES, _POINTS, _ERROR = 96, 8, 1e-12

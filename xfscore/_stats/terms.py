@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from xfscore._arrays import Array, namespace
+from xfscore._core.arrays import Array, namespace
 from xfscore._stats.formulas import classes_in, deviations
 from xfscore._sums import Counts, divisor, halves
 

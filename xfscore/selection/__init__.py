@@ -1,6 +1,6 @@
 """scikit-learn estimators that choose features. They need the ``sklearn`` extra."""
 
-from xfscore._extras import require
+from xfscore._core.extras import require
 
 require("sklearn", "sklearn")
 

@@ -10,7 +10,7 @@ from sklearn.feature_selection import SelectorMixin
 from sklearn.utils import Tags, check_array, get_tags
 from sklearn.utils.validation import validate_data
 
-from xfscore._arrays import is_tensor, namespace, to_host
+from xfscore._core.arrays import is_tensor, namespace, to_host
 from xfscore._inputs.sparse import is_sparse
 
 

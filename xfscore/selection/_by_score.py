@@ -8,7 +8,7 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from xfscore import fscore
-from xfscore._arrays import to_host
+from xfscore._core.arrays import to_host
 from xfscore._select import check_rule, select
 from xfscore._streaming import as_stream
 from xfscore.selection import _score_funcs

@@ -11,7 +11,7 @@ from sklearn.base import is_regressor
 from sklearn.utils import Tags
 
 from xfscore import fscore
-from xfscore._arrays import to_host
+from xfscore._core.arrays import to_host
 from xfscore._select import select
 from xfscore.selection import _score_funcs
 from xfscore.selection._search import Search, Trials, best_index, halvings

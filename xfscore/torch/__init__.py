@@ -1,6 +1,6 @@
 """For PyTorch models: scores of a model's layers, and a loss that raises the F-score."""
 
-from xfscore._extras import require
+from xfscore._core.extras import require
 
 require("torch", "torch")
 

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from xfscore._arrays import namespace, untraced
+from xfscore._core.arrays import namespace, untraced
 from xfscore._engines import Engine
 from xfscore._stats import ClassStats, NanPolicy, formulas, gradients
 from xfscore._sums import each

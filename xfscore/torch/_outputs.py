@@ -6,7 +6,7 @@ from typing import Any, Literal, TypeAlias
 import torch
 from torch import Tensor, nn
 
-from xfscore._arrays import place_of
+from xfscore._core.arrays import place_of
 from xfscore.torch._layers import Layer
 
 Pool: TypeAlias = Literal["mean", "max", "first", "last"] | Callable[[Tensor, Any], Tensor]

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from xfscore._arrays import HOST, to_host
+from xfscore._core.arrays import HOST, to_host
 from xfscore._inputs import vectors
 from xfscore._scores import fscore
 from xfscore._stats import RegressionStats

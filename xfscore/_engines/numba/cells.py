@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from xfscore._arrays import Array
-from xfscore._engines.cpu import simd
-from xfscore._engines.cpu.compiler import inlined
-from xfscore._engines.cpu.simd import LANES, VECTOR_BYTES, load, multiply_add, splat, store, where
+from xfscore._core.arrays import Array
+from xfscore._engines.numba import simd
+from xfscore._engines.numba.compiler import inlined
+from xfscore._engines.numba.simd import LANES, VECTOR_BYTES, load, multiply_add, splat, store, where
 
 COUNT, SHIFT, LINEAR, SQUARE, Y_SHIFT, Y_LINEAR, Y_SQUARE, CROSS = range(
     0, 8 * VECTOR_BYTES, VECTOR_BYTES

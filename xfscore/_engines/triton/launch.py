@@ -1,8 +1,8 @@
 """Launches the kernels for one block of rows, without waiting for the device."""
 
-from xfscore._arrays import Array, Place, is_tensor
-from xfscore._engines.cuda import kernels, plan
-from xfscore._engines.cuda.memory import launching, packed, pointer, strides
+from xfscore._core.arrays import Array, Place, is_tensor
+from xfscore._engines.triton import kernels, plan
+from xfscore._engines.triton.memory import launching, packed, pointer, strides
 from xfscore._sums import Counts, Reduction, Rows, Sums, sorted_rows
 
 # Columns that one program merges: two for each thread of four warps.

@@ -7,8 +7,8 @@ from functools import cache
 
 import array_api_compat as compat
 
-from xfscore._engines.cuda.memory import packed
-from xfscore._matrix import Dense
+from xfscore._core.matrix import Dense
+from xfscore._engines.triton.memory import packed
 from xfscore._sums import Reduction, Rows, Sums, each
 
 
@@ -59,7 +59,7 @@ def _device_obstacle(index: int) -> str | None:
 
 
 def add_dense(X: Dense, rows: Rows, reduction: Reduction, sums: Sums | None) -> Sums:
-    from xfscore._engines.cuda.launch import add_block
+    from xfscore._engines.triton.launch import add_block
 
     sums = reduction.zeros(X.place, X.shape[1]) if sums is None else each(packed, sums)
     for span, block in X.all_blocks():

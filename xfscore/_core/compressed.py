@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from xfscore._arrays import Array, add_at
-from xfscore._matrix import Compressed, Dense
-from xfscore._threads import spans
+from xfscore._core.arrays import Array, add_at
+from xfscore._core.matrix import Compressed, Dense
+from xfscore._core.threads import spans
 
 
 def written_out(X: Compressed, rows: Array, columns: Array) -> Dense:

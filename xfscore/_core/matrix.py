@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xfscore._arrays import Array, Place, place_of
+from xfscore._core.arrays import Array, Place, place_of
 
 # Entries in a block that has to be copied on the host: a few MB, which stay in cache.
 BLOCK_ENTRIES = 1 << 19

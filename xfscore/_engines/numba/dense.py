@@ -7,10 +7,10 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 from numba import from_dtype, types
 
-from xfscore._arrays import Array
-from xfscore._engines.cpu import cells, simd
-from xfscore._engines.cpu.compiler import compiled, inlined, reading
-from xfscore._engines.cpu.simd import LANES
+from xfscore._core.arrays import Array
+from xfscore._engines.numba import cells, simd
+from xfscore._engines.numba.compiler import compiled, inlined, reading
+from xfscore._engines.numba.simd import LANES
 
 # "class" visits the rows class by class, which suits long rows. "row" reads them as they come,
 # with the sums of all classes staged. "chunk" does so too, but sorts a few hundred rows at a time,

@@ -9,11 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from xfscore._arrays import BFLOAT16, HOST
-from xfscore._engines.cpu import dense, sparse
-from xfscore._engines.cpu.simd import LANES
-from xfscore._engines.lines import outside
-from xfscore._matrix import BLOCK_ENTRIES, Compressed, Dense, joined
+from xfscore._core.arrays import BFLOAT16, HOST
+from xfscore._core.compressed import outside
+from xfscore._core.matrix import BLOCK_ENTRIES, Compressed, Dense, joined
+from xfscore._core.threads import run_all, spans, thread_count
+from xfscore._engines.numba import dense, sparse
+from xfscore._engines.numba.simd import LANES
 from xfscore._sums import (
     Comoments,
     Counts,
@@ -26,7 +27,6 @@ from xfscore._sums import (
     pooled,
     sorted_rows,
 )
-from xfscore._threads import run_all, spans, thread_count
 
 # Entries that are worth waking another thread for.
 TASK_ENTRIES = 1 << 19

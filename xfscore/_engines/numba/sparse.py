@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from numba import from_dtype, types
 
-from xfscore._arrays import Array
-from xfscore._engines.cpu import simd
-from xfscore._engines.cpu.compiler import compiled, inlined, reading
+from xfscore._core.arrays import Array
+from xfscore._engines.numba import simd
+from xfscore._engines.numba.compiler import compiled, inlined, reading
 
 # Lines by which the prefetch of a row's entries runs ahead.
 AHEAD = 4

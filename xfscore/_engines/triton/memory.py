@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from xfscore._arrays import Array, is_tensor
+from xfscore._core.arrays import Array, is_tensor
 
 # A thread could launch a kernel that another is still loading, and the interpreter keeps the
 # running program in global state.

@@ -1,0 +1,1 @@
+"""Arrays and devices, the forms of X and of its rows, and threads."""

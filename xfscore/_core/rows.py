@@ -1,0 +1,35 @@
+"""What goes with each row of X into a reduction: its class, its weight and its target."""
+
+from typing import NamedTuple
+
+from xfscore._core.arrays import Array, place_of, take_rows
+
+
+class Rows(NamedTuple):
+    """One entry for each row, on X's device. A row whose code is not in 0..K-1 is skipped.
+
+    Codes lie in -1..K+2. The rows that count have positive, finite weights and finite targets.
+    """
+
+    codes: Array
+    n_classes: int
+    weights: Array | None = None
+    # A continuous y, whose rows all have the code 0.
+    target: Array | None = None
+
+    def take(self, chosen: slice | Array) -> "Rows":
+        weights = None if self.weights is None else self.weights[chosen]
+        target = None if self.target is None else self.target[chosen]
+        return Rows(self.codes[chosen], self.n_classes, weights, target)
+
+
+def sort_by_class(codes: Array, n_classes: int) -> tuple[Array, Array]:
+    """The row numbers in class order, and the K + 1 positions there that bound the classes."""
+    place = place_of(codes)
+    xp = place.xp
+    # Narrow keys halve the passes of a radix sort, or better.
+    narrow = xp.int16 if n_classes < 2**15 - 2 else xp.int32
+    keys = xp.astype(codes, narrow)
+    order = xp.argsort(keys, stable=True)
+    edges = xp.arange(n_classes + 1, dtype=narrow, device=place.device)
+    return order, xp.searchsorted(take_rows(keys, order), edges)

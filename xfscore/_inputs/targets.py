@@ -1,0 +1,147 @@
+"""From y and the weights of a batch to its `Rows`: which rows count, and in which class."""
+
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+import array_api_compat as compat
+import numpy as np
+
+from xfscore._core.arrays import Array, Place, namespace, to_host
+from xfscore._core.rows import Rows
+from xfscore._inputs import Batch, labels, vectors
+
+# What y is to a score. With "none", it only says which rows ``ignore_index`` leaves out.
+TargetKind: TypeAlias = Literal["classes", "continuous", "none"]
+
+
+class Tally(NamedTuple):
+    """What is known of some rows without looking at X."""
+
+    # The rows that count, and their weight, which is their number if there are no weights.
+    rows: int = 0
+    weight: float = 0.0
+    weighted: bool = False
+    # Whether the caller has declared the labels to be classes, however many there are.
+    declared: bool = False
+
+    def plus(self, other: "Tally") -> "Tally":
+        return Tally(
+            self.rows + other.rows,
+            self.weight + other.weight,
+            self.weighted or other.weighted,
+            self.declared or other.declared,
+        )
+
+
+class Targets(NamedTuple):
+    """The y and the weights of a batch. Code c of ``rows`` stands for ``classes[c]``."""
+
+    rows: Rows
+    # The sorted labels that have rows; None where y is continuous, absent or not used.
+    classes: list[Any] | None
+    tally: Tally
+    # For a categorical y: the classes in the order of its categories.
+    categories: list[Any] | None = None
+
+
+def read(batch: Batch, kind: TargetKind, ignored: Any, y_offset: float = 0.0) -> Targets | None:
+    """The targets of a batch; None if no row counts. ``y_offset`` is taken off a continuous y."""
+    place, n, weights = batch.X.place, batch.X.shape[0], batch.weights
+    if n == 0:
+        return None
+    kept = _positive(weights)
+    if kind == "continuous":
+        target, kept = _continuous(batch.y, place, ignored, kept, y_offset)
+        return _without_classes(batch, kept, target)
+    if batch.y is None:
+        return _without_classes(batch, kept)
+    factors = labels.factors(batch.y, place, ignored, kept)
+    if not factors.classes:
+        return None
+    codes = factors.codes(list(range(len(factors.classes))), place)
+    kept = codes >= 0 if factors.skips else None
+    if kind == "none":
+        return _without_classes(batch, kept)
+    tally = _tally(n, kept, weights)._replace(declared=factors.categories is not None)
+    rows = Rows(codes, len(factors.classes), weights)
+    return Targets(rows, factors.classes, tally, factors.categories)
+
+
+def _without_classes(batch: Batch, kept: Array | None, target: Array = None) -> Targets | None:
+    place, n = batch.X.place, batch.X.shape[0]
+    tally = _tally(n, kept, batch.weights)
+    if not tally.rows:
+        return None
+    if kept is None:
+        codes = place.xp.zeros(n, dtype=place.index, device=place.device)
+    else:
+        codes = place.xp.astype(kept, place.index) - 1
+    return Targets(Rows(codes, 1, batch.weights, target), None, tally)
+
+
+def _tally(n: int, kept: Array | None, weights: Array | None) -> Tally:
+    rows = n if kept is None else int(namespace(kept).count_nonzero(kept))
+    if weights is None:
+        return Tally(rows, float(rows))
+    xp = namespace(weights)
+    weight = xp.sum(weights if kept is None else xp.where(kept, weights, 0.0))
+    return Tally(rows, float(weight), weighted=True)
+
+
+def _positive(weights: Array | None) -> Array | None:
+    """Checks the weights. Returns which rows have one above 0, or None if all do."""
+    if weights is None:
+        return None
+    xp = namespace(weights)
+    least = float(xp.min(weights))
+    if not (least >= 0 and float(xp.max(weights)) < np.inf):
+        host = to_host(weights)
+        row = int((np.isfinite(host) & (host >= 0)).argmin())
+        raise ValueError(
+            f"sample_weight is {host[row]} in row {row}. Weights are counts: pass finite values "
+            "of at least 0."
+        )
+    return None if least > 0 else weights > 0
+
+
+def _continuous(
+    y: Any, place: Place, ignored: Any, kept: Array | None, y_offset: float
+) -> tuple[Array, Array | None]:
+    """The target of each row, and which rows count."""
+    xp = place.xp
+    target = vectors.numbers(y, place, "y")
+    if ignored is not None:
+        ignored = labels.as_in(y, ignored)
+        wanted = ~xp.isnan(target) if labels.is_null(ignored) else target != ignored
+        kept = wanted if kept is None else kept & wanted
+    target = target - y_offset if y_offset else target
+    target = target if kept is None else xp.where(kept, target, 0.0)
+    if not xp.all(finite := xp.isfinite(target)):
+        raise ValueError(
+            f"y is NaN, null or infinite in row {to_host(finite).argmin()}. Drop the rows "
+            "without a target, or give them a sample_weight of 0."
+        )
+    return target, kept
+
+
+def read_label(value: Any, name: str) -> Any:
+    """An argument that names one label, such as ``ignore_index``, as the classes hold it."""
+    if value is None:
+        return None
+    if np.ndim(value):
+        raise TypeError(f"{name}={value!r} is not a label. Pass a single one.")
+    is_array = hasattr(value, "device") and not isinstance(value, np.generic)
+    return labels.plain([to_host(value)[()] if is_array else value])[0]
+
+
+def read_classes(classes: Any, ignored: Any) -> list[Any]:
+    """The argument ``classes`` as sorted, distinct labels, without the ignored one."""
+    if isinstance(classes, int | str):
+        raise TypeError(f"classes={classes!r} is one value. Pass all labels, such as range(10).")
+    given = labels.plain(to_host(classes) if compat.is_array_api_obj(classes) else classes)
+    if ignored is not None and labels.is_null(ignored):
+        known = {label for label in given if not labels.is_null(label)}
+    else:
+        known = {label for label in given if labels.is_null(label) or label != ignored}
+    if not known or any(map(labels.is_null, known)):
+        raise ValueError("classes is empty or holds NaN. Pass every label that may occur in y.")
+    return labels.in_order(known, "classes")
