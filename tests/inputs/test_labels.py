@@ -2,6 +2,9 @@
 
 import datetime
 import enum
+from decimal import Decimal
+from fractions import Fraction
+from zoneinfo import ZoneInfo
 
 import array_api_strict as strict
 import numpy as np
@@ -23,6 +26,9 @@ from tests.samples import (
     sample,
     weights_for,
 )
+from xfscore._core.arrays import HOST
+from xfscore._inputs import labels as class_labels
+from xfscore._inputs import vectors
 
 
 class Level(enum.IntEnum):
@@ -63,7 +69,7 @@ OTHERS = {
 
 def check(data, y, X=None, **options):
     """Signed scores by class tell whether the classes were found, and put in order."""
-    X, by_class = data.X if X is None else X, {"per_class": True, "signed": True}
+    X, by_class = pd.DataFrame(data.X) if X is None else X, {"per_class": True, "signed": True}
     data.check("fisher_score", xfscore.fisher_score(X, y, **by_class, **options), **by_class)
 
 
@@ -260,7 +266,7 @@ def test_ignored_rows_may_hold_anything(backend, labels, ignored):
         oracle.assert_close(name, result, [value], 6, backend.tolerance)
 
 
-@pytest.mark.parametrize("ignored", [-100, 2**70, "pad"])
+@pytest.mark.parametrize("ignored", [-100, 2**70, 0.5])
 def test_ignoring_a_label_that_does_not_occur_changes_nothing(backend, ignored):
     # 156 is what -100 becomes in eight bits.
     y = backend.asarray(np.array([0, 0, 0, 156, 156, 156], np.uint8))
@@ -345,12 +351,194 @@ def test_a_whole_ignore_index_matches_its_rounded_value(dtype, fill):
     assert r.item() == pytest.approx(31 / 35)
 
 
+def assert_same_two_classes(forms):
+    """Each form holds the same two labels, in sorted order. Any may come first in a stream."""
+    batches = [form if len(form) == 6 else [form[0]] * 3 + [form[1]] * 3 for form in forms]
+    for first in batches:
+        stats = xfscore.ClassStats().update(B, first)
+        for y in batches:
+            stats.update(B, y)
+        assert stats.count.tolist() == [[3 + 3 * len(forms)]] * 2
+        assert stats.fisher_score() == pytest.approx([6])
+
+
+def in_columns(values):
+    column = pd.Series(values)
+    return [column, column.astype("category"), pl.from_pandas(column), pa.array(column)]
+
+
 def test_dates_are_the_same_classes_in_any_container():
-    days = np.array(["2020-01-01", "2020-01-02"], "M8[D]")[B_LABELS]
-    stats = xfscore.ClassStats()
-    for labels in (days, days.tolist(), pl.Series(days), pl.Series(days.astype("M8[ns]"))):
-        stats.update(B, labels)
-    assert stats.count.tolist() == [[12], [12]]
+    days = np.array(["2020-01-01", "2020-02-01"], "M8[D]")[B_LABELS]
+    forms = [days.astype(f"M8[{unit}]") for unit in ("M", "D", "h", "s", "us", "ns")]
+    forms += [days.tolist(), days.astype("M8[us]").tolist(), list(map(pd.Timestamp, days))]
+    forms += [*in_columns(days.astype("M8[ns]")), pl.Series(days), pa.array(days)]
+    forms += [pd.Series(days.tolist()), pa.array(days.astype("M8[ns]")).dictionary_encode()]
+    assert_same_two_classes(forms)
+
+
+def test_times_that_differ_by_a_nanosecond():
+    instants = np.array([10**18 + 1, 10**18 + 2], "M8[ns]")[B_LABELS]
+    forms = [instants, list(map(pd.Timestamp, instants)), *in_columns(instants)]
+    assert_same_two_classes([*forms, pa.array(instants).dictionary_encode()])
+
+
+def test_durations_are_the_same_classes_in_any_container():
+    spans = np.array([60, 120], "m8[s]")[B_LABELS]
+    forms = [spans, spans.astype("m8[m]"), spans.astype("m8[ns]"), spans.tolist()]
+    forms += [list(map(pd.Timedelta, spans)), *in_columns(spans.astype("m8[ns]"))]
+    assert_same_two_classes(forms)
+
+
+@pytest.mark.parametrize(
+    "utc",
+    [
+        ["2020-01-01T12:00", "2020-07-01T12:00"],
+        ["2020-10-25T00:30", "2020-10-25T01:30"],  # Oslo's clocks show 02:30 at both.
+        ["2020-01-01T12:00:00.000000001", "2020-01-01T12:00:00.000000002"],
+    ],
+)
+def test_times_with_a_zone_are_the_same_classes_in_any_zone_and_container(utc):
+    column = pd.Series(np.array(utc, "M8[ns]")[B_LABELS]).dt.tz_localize("UTC")
+    forms = [*in_columns(column), *in_columns(column.dt.tz_convert("Europe/Oslo"))]
+    forms.append(pa.array(column).cast(pa.timestamp("ns", "+05:30")))
+    if not column.dt.nanosecond.any():
+        forms.append([time.to_pydatetime().astimezone(ZoneInfo("Asia/Tokyo")) for time in column])
+    assert_same_two_classes(forms)
+    with pytest.raises(TypeError, match="mixes labels"):
+        xfscore.ClassStats().update(B, column).update(B, column.dt.tz_localize(None))
+
+
+class Answer(enum.StrEnum):
+    NO, YES = "no", "yes"
+
+
+EQUAL_LABELS = {
+    "numbers": [
+        (0, 1),
+        (False, True),
+        (-0.0, 1.0),
+        (Decimal("0.00"), Decimal(1)),
+        (Fraction(0), Fraction(1)),
+        (np.int64(0), np.uint8(1)),
+        (torch.tensor(0), torch.tensor(1)),
+    ],
+    "text": [("no", "yes"), tuple(Answer), tuple(np.array(["no", "yes"]))],
+    "days": [
+        [make(2020, 1, day) for day in (1, 2)]
+        for make in (
+            datetime.date,
+            datetime.datetime,
+            pd.Timestamp,
+            lambda *day: np.datetime64(datetime.date(*day), "ns"),
+        )
+    ],
+    "tuples": [
+        [(day, "a") for day in (datetime.date(2020, 1, 1), datetime.date(2020, 1, 2))],
+        [(day, "a") for day in pd.date_range("2020-01-01", periods=2)],
+    ],
+}
+
+
+@pytest.mark.parametrize("kind", EQUAL_LABELS)
+@pytest.mark.parametrize("convert", [np.asarray, lambda y: pd.Series(y, dtype=object)])
+def test_equal_labels_of_different_types_within_one_y(kind, convert):
+    forms = EQUAL_LABELS[kind]
+    y = np.fromiter((form[label] for form in forms for label in B_LABELS), object)
+    stats = xfscore.ClassStats().update(np.tile(B, (len(forms), 1)), convert(y))
+    assert stats.count.tolist() == [[3 * len(forms)]] * 2
+    assert stats.fisher_score() == pytest.approx([6])
+
+
+@pytest.mark.parametrize("kind", ["numbers", "text", "days"])
+def test_equal_labels_of_different_types_across_batches_and_arguments(kind):
+    forms = EQUAL_LABELS[kind]
+    assert_same_two_classes(forms)
+    for given, other in zip(forms, [*forms[1:], forms[0]], strict=True):
+        y = [other[label] for label in B_LABELS]
+        assert xfscore.ClassStats(classes=given).update(B, y).fscore() == pytest.approx([4])
+        assert xfscore.ClassStats(ignore_index=given[0]).update(B, y).count.tolist() == [[3]]
+
+
+def test_masked_times_keep_their_unit():
+    instants = np.array([0, 0, 0, 1, 1, 1, 5], "M8[ns]")
+    y = np.ma.masked_array(instants, [0] * 6 + [1])
+    stats = xfscore.ClassStats(ignore_index=np.nan).update([*B, [99]], y)
+    assert stats.classes.tolist() == [0, 1]
+    assert stats.classes.dtype == instants.dtype
+
+
+THREE_LABELS = {
+    "number": [0, 1, 2],
+    "text": ["0", "1", "2"],
+    "bytes": [b"0", b"1", b"2"],
+    "date": [datetime.date(2020, 1, day) for day in (1, 2, 3)],
+    "zoned": [datetime.datetime(2020, 1, day, tzinfo=datetime.UTC) for day in (1, 2, 3)],
+    "duration": [datetime.timedelta(seconds=seconds) for seconds in (-100, 1, 2)],
+}
+
+
+@pytest.mark.parametrize(
+    "convert", [list, np.array, pd.Series, pd.Categorical, pl.Series, pa.array]
+)
+@pytest.mark.parametrize("kind", THREE_LABELS)
+def test_an_ignore_index_of_another_type_is_refused(kind, convert):
+    X = [*B, [40], [90], [20]]
+    y = convert([THREE_LABELS[kind][label] for label in [*B_LABELS, 2, 2, 2]])
+    for other, (*_, ignored) in THREE_LABELS.items():
+        if other == kind:
+            assert xfscore.f_classif(X, y, ignore_index=ignored).statistic == pytest.approx([24])
+        else:
+            with pytest.raises(TypeError, match=r"ignore_index=.*matches nothing in y"):
+                xfscore.f_classif(X, y, ignore_index=ignored)
+    for harmless in (-100, np.nan):
+        assert xfscore.f_classif(X, y, ignore_index=harmless) == xfscore.f_classif(X, y)
+
+
+def test_text_is_no_ignore_index_for_labels_on_the_device(backend):
+    with pytest.raises(TypeError, match="ignore_index='1' is text"):
+        backend.score(xfscore.fscore, B, B_LABELS, ignore_index="1")
+
+
+@pytest.mark.parametrize("weight", [0, 1])
+def test_text_among_numbers_may_be_the_ignored_label(weight):
+    y, weights = [*B_LABELS.tolist(), "?"], [1] * 6 + [weight]
+    score = xfscore.fscore([*B, [99]], y, ignore_index="?", sample_weight=weights)
+    assert score == pytest.approx([4])
+
+
+def dictionary(values, order):
+    indices = [None if value is None else order.index(value) for value in values]
+    return pa.DictionaryArray.from_arrays(pa.array(indices, pa.int8()), order)
+
+
+@pytest.mark.parametrize(
+    ("convert", "expected"),
+    [
+        (lambda y: pd.Categorical(y, UNSORTED), "cab"),
+        (lambda y: pd.CategoricalIndex(y, UNSORTED, ordered=True), "cab"),
+        (lambda y: pd.Series(y, dtype="category"), "abc"),
+        (lambda y: pl.Series(y, dtype=pl.Enum(UNSORTED)), "cab"),
+        (lambda y: pl.Series(y, dtype=pl.Categorical), "abc"),
+        (lambda y: dictionary(y, UNSORTED), "cab"),
+        (lambda y: pa.array(y, pa.string_view()).dictionary_encode(), "bac"),
+        (lambda y: pa.array(y).dictionary_encode(null_encoding="encode"), "bac"),
+        (lambda y: pa.chunked_array([dictionary(p, UNSORTED) for p in (y[:2], y[2:])]), "cab"),
+        (
+            lambda y: pa.chunked_array([pa.array(p).dictionary_encode() for p in (y[:2], y[2:])]),
+            "abc",
+        ),
+        (lambda y: pd.arrays.ArrowExtensionArray(dictionary(y, UNSORTED)), "cab"),
+        (pd.Series, None),
+        (pl.Series, None),
+        (pa.array, None),
+    ],
+)
+def test_a_categorical_y_tells_the_order_of_its_classes(convert, expected):
+    y = vectors.shaped(convert(["b", "a", None, "c", "a"]))
+    factors = class_labels.factors(y, HOST, np.nan, None)
+    assert factors.classes == ["a", "b", "c"]
+    assert factors.codes([0, 1, 2], HOST).tolist() == [1, 0, -1, 2, 0]
+    assert factors.categories == (expected and list(expected))
 
 
 def test_tuples_are_single_labels():

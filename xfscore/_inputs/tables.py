@@ -31,6 +31,10 @@ def is_pandas(value: object) -> bool:
     return pandas is not None and isinstance(value, pandas.DataFrame | pandas.Series)
 
 
+def is_arrow_dictionary(dtype: object) -> bool:
+    return isinstance(dtype, getattr(sys.modules.get("pyarrow"), "DictionaryType", ()))
+
+
 def wrap(value: Any) -> Any:
     """A Polars, Arrow or other table or column as a Narwhals one; None for anything else."""
     library = type(value).__module__.partition(".")[0]
