@@ -11,6 +11,7 @@ from array_api_compat import device
 
 from xfscore import select
 from xfscore._core.arrays import to_host
+from xfscore._select import in_turns
 
 INF, NAN = math.inf, math.nan
 
@@ -143,8 +144,74 @@ def test_threshold_may_be_a_tensor():
         (([0.01], [24.0]), {"alpha": 0.1}, ValueError, "outside"),
         (["a"], {"k": 1}, TypeError, "real numbers"),
         ([1j], {"k": 1}, TypeError, "complex"),
+        ([[1, 2]], {"threshold": 1, "axis": 1}, ValueError, "no axis"),
+        ([[1, 2]], {"k": 1, "axis": 2}, ValueError, "out of range"),
+        ([[1, 2]], {"k": 1, "axis": (0, 1)}, TypeError, "not an integer"),
+        ([[1, 2], [NAN, 1]], {"k": 2, "axis": 1}, ValueError, "at most 1"),
+        ({"a": [1]}, {"k": 1, "axis": 0}, ValueError, "each entry"),
+        ({"a": ([1], [0.1]), "b": [1]}, {"alpha": 0.1}, ValueError, "needs a pair"),
     ],
 )
 def test_refusals(scores, rule, error, message):
     with pytest.raises(error, match=message):
         select(scores, **rule)
+
+
+def test_k_all_ranks_everything():
+    assert select([1, NAN, 3], k="all").tolist() == [2, 0]
+
+
+def test_pvalues_equal_to_alpha_pass_the_fdr(backend):
+    # 49 * (1 / 49) is below 1.
+    pair = backend.asarray(np.ones(49)), backend.asarray(np.full(49, 0.0625))
+    assert select(pair, alpha=0.0625, correction="fdr").shape == (49,)
+
+
+@pytest.mark.parametrize("largest", [True, False])
+@pytest.mark.parametrize("d", [9, 1100])
+def test_an_axis_ranks_each_row(backend, largest, d):
+    rng = np.random.default_rng(d)
+    values = rng.choice([INF, -INF, *range(-3, 4)], (3, d)).astype(np.float32)
+    values[[0, 1, 1], [4, 0, 7]] = NAN
+    for rule, count in ({"k": 2}, 2), ({"k": -2}, d - 2), ({"percentile": 50}, (d + 1) // 2):
+        expected = np.array([ranked(row, largest)[:count] for row in values])
+        chosen = select(backend.asarray(values), axis=-1, largest=largest, **rule)
+        assert device(chosen) == device(backend.asarray(values))
+        np.testing.assert_array_equal(to_host(chosen), expected)
+        chosen = select(backend.asarray(values.T[:, None]), axis=0, largest=largest, **rule)
+        np.testing.assert_array_equal(to_host(chosen), expected.T[:, None])
+
+
+def test_an_axis_leaves_out_features_that_are_nan_in_every_row():
+    assert select([[1, NAN, 2], [4, NAN, 3]], k=3, axis=1).tolist() == [[2, 0], [0, 2]]
+    assert select(np.empty((0, 4)), k=3, axis=1).shape == (0, 3)
+
+
+def test_a_dict_is_ranked_across_its_entries(backend):
+    scores = {"a": np.array([[1.0, 9], [NAN, 5]]), "b": np.array([0.5]), "c": np.array([5.0, 7])}
+    scores = {name: backend.asarray(values) for name, values in scores.items()}
+    chosen = select(scores, k=3)
+    assert [to_host(indices).tolist() for indices in chosen.values()] == [[1, 3], [], [1]]
+    assert all(device(chosen[name]) == device(scores[name]) for name in scores)
+
+
+def test_a_correction_counts_the_tests_of_all_entries():
+    scores = {"a": ([9, 5], [0.01, 0.02]), "b": (torch.tensor([1, 8]), torch.tensor([0.9, 0.012]))}
+    chosen = select(scores, alpha=0.05, correction="fwe")
+    assert (chosen["a"].tolist(), chosen["b"].tolist()) == ([0], [1])
+    assert isinstance(chosen["b"], torch.Tensor)
+    assert select({}, k=1) == {}
+
+
+@pytest.mark.parametrize(
+    ("rows", "count", "expected"),
+    [
+        ([[9, 8, 7, 0], [3, 0, 1, 2]], 3, [0, 3, 1]),
+        ([[0, 0, 0, 0], [0, 1, 2, 3]], 2, [3, 2]),
+        ([[1, 1, 1], [2, 2, 2]], 2, [0, 1]),
+        ([[NAN, 1, NAN, NAN], [NAN, 5, 6, 7]], 4, [3, 2, 1]),
+        ([[1, 2], [2, 1]], 0, []),
+    ],
+)
+def test_rows_take_turns(rows, count, expected):
+    assert in_turns(np.array(rows, dtype=float), count).tolist() == expected

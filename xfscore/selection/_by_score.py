@@ -9,7 +9,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from xfscore import fscore
 from xfscore._core.arrays import to_host
-from xfscore._select import check_rule, select
+from xfscore._select import Rule, select
 from xfscore._streaming import as_stream
 from xfscore.selection import _score_funcs
 from xfscore.selection._base import Selector, is_foreign, on_host
@@ -138,7 +138,7 @@ class SelectByScore(Selector):
             return None
 
     def _add(self, X: Any, y: Any, sample_weight: Any, *, min_rows: int) -> None:
-        check_rule(**self._rule())
+        Rule(**self._rule())
         foreign = is_foreign(X)
         if foreign:
             self._check_tensor(X, reset=not self._fitted)
