@@ -11,6 +11,9 @@ import pytest
 
 from xfscore._core.arrays import to_host
 
+# torch's name for the device of tests/double.py, which stands in for a GPU.
+DOUBLE = "standin"
+
 
 @contextmanager
 def engines_used():
@@ -35,11 +38,16 @@ class Backend:
 
     @property
     def name(self):
-        return f"{self.library}-{self.device}-{self.engine}"
+        return f"{self.library}-{'double' if self.device == DOUBLE else self.device}-{self.engine}"
 
     @property
     def has_float64(self):
         return self.device != "no_float64"
+
+    @property
+    def is_slow(self):
+        """Triton's interpreter takes 50 ms a call; and array-api-strict has a second backend."""
+        return (self.device, self.engine) == (DOUBLE, "triton") or self.device == "device1"
 
     @property
     def tolerance(self):
@@ -87,7 +95,7 @@ class Backend:
 BACKENDS = [
     Backend("numpy", "cpu", "portable"),
     Backend("numpy", "cpu", "numba"),
-    Backend("torch", "cpu", "portable"),
+    Backend("torch", DOUBLE, "portable"),
     Backend("torch", "cpu", "numba"),
     Backend("strict", "device1", "portable"),
     Backend("strict", "no_float64", "portable"),
@@ -96,9 +104,9 @@ BACKENDS = [
     Backend("cupy", "cuda", "portable"),
     Backend("cupy", "cuda", "triton"),
 ]
-# Triton's interpreter, which conftest.py switches on. It takes about 10 ms for each class.
+# Triton's interpreter, which conftest.py switches on.
 if importlib.util.find_spec("triton"):
-    BACKENDS.append(Backend("torch", "cpu", "triton"))
+    BACKENDS.append(Backend("torch", DOUBLE, "triton"))
 
 
 def parameters(wanted=lambda backend: True):

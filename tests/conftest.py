@@ -1,10 +1,11 @@
 import os
+from collections import defaultdict
 from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tests.backends import parameters
+from tests.backends import DOUBLE, Backend, parameters
 
 settings.register_profile(
     "seeded",
@@ -21,9 +22,46 @@ def _asks_for_gpu(config):
     return config.getoption("markexpr").split()[:1] == ["gpu"]
 
 
+def pytest_addoption(parser):
+    parser.addoption(
+        "--every-case",
+        action="store_true",
+        help="run all combinations of a test's parameters on the slow backends too",
+    )
+
+
 def pytest_configure(config):
     # Triton reads this when it is imported, so a process either interprets or compiles.
     os.environ["TRITON_INTERPRET"] = "0" if _asks_for_gpu(config) else "1"
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config, items):
+    """On a slow backend, a test runs with each value of its parameters, but not each combination.
+
+    The combinations run on the quick backends, so a test that has none of those keeps all cases.
+    """
+    if config.getoption("every_case"):
+        return
+    cases = defaultdict(lambda: defaultdict(list))
+    for item in items:
+        backend = item.callspec.params.get("backend") if hasattr(item, "callspec") else None
+        if isinstance(backend, Backend) and backend.device != "cuda":
+            cases[item.function][backend].append(item)
+    dropped = set()
+    for by_backend in cases.values():
+        if not all(backend.is_slow for backend in by_backend):
+            for backend in filter(lambda backend: backend.is_slow, by_backend):
+                dropped.update(_repeating(by_backend[backend]))
+    items[:] = [item for item in items if item not in dropped]
+
+
+def _repeating(cases):
+    """The cases that are left when a few have been picked that show every parameter's values."""
+    unseen = {case: {(k, id(v)) for k, v in case.callspec.params.items()} for case in cases}
+    while unseen and (new := unseen[best := max(unseen, key=lambda case: len(unseen[case]))]):
+        unseen = {case: values - new for case, values in unseen.items() if case is not best}
+    return unseen
 
 
 def pytest_runtest_setup(item):
@@ -32,8 +70,19 @@ def pytest_runtest_setup(item):
         pytest.skip("needs a CUDA device: make test-gpu")
 
 
+@pytest.fixture
+def double():
+    """The torch device that stands in for a GPU; see tests/double.py."""
+    from tests.double import available
+
+    with available():
+        yield DOUBLE
+
+
 @pytest.fixture(params=parameters())
 def backend(request):
+    if request.param.device == DOUBLE:
+        request.getfixturevalue("double")
     return request.param
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from tests import oracle
-from tests.backends import on
+from tests.backends import DOUBLE, on
 
 # One feature in two classes: fscore 4, fisher_score 6, F 24.
 B = np.array([[1.0], [2], [3], [5], [6], [7]])
@@ -22,7 +22,7 @@ KINDS = ["f_classif", "chi2", "r_regression"]
 
 def interpreted(backend):
     """Whether the backend is Triton's interpreter, which would take minutes over a large input."""
-    return (backend.device, backend.engine) == ("cpu", "triton")
+    return (backend.device, backend.engine) == (DOUBLE, "triton")
 
 
 WITH_FLOAT64 = on(lambda backend: backend.has_float64)

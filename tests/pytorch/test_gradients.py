@@ -12,9 +12,10 @@ from benchmarks.harness import peak_bytes
 from tests import oracle
 from tests.backends import engines_used, on
 from tests.pytorch.reference import by_definition
+from tests.samples import interpreted
 
 # Triton's interpreter is too slow for these sizes, and has no part in the backward pass.
-on_torch = on(lambda b: b.library == "torch" and (b.device, b.engine) != ("cpu", "triton"))
+on_torch = on(lambda b: b.library == "torch" and not interpreted(b))
 
 FORMS = {
     "fscore": ("fscore", {}),

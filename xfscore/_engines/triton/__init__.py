@@ -20,7 +20,7 @@ def obstacle(X: Dense) -> str | None:
     """Why the engine cannot take X; None if it can."""
     xp, device = X.place.xp, X.place.device
     kind = device.type if compat.is_torch_namespace(xp) else None
-    if kind == "cpu" and _interpreting():
+    if kind not in (None, "cuda") and _interpreting():
         return _software_obstacle()
     if kind != "cuda" and not compat.is_cupy_namespace(xp):
         return "it takes CUDA tensors and CuPy arrays"

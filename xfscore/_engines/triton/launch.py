@@ -13,7 +13,7 @@ def add_block(X: Array, place: Place, rows: Rows, reduction: Reduction, sums: Su
     """Adds the rows of a strided matrix to contiguous sums."""
     xp, (n, d), classes, origin = place.xp, X.shape, reduction.classes, pointer(X)
     codes, weights, target = (None if field is None else packed(field) for field in rows)
-    weighted, interpreted = weights is not None, is_tensor(X) and X.is_cpu
+    weighted, interpreted = weights is not None, is_tensor(X) and not (X.is_cuda or X.is_meta)
     block = plan.Block(n, d, *strides(X), X.itemsize, origin.data_ptr(), weighted, interpreted)
     tiling, cut = plan.plan(block, reduction)
     pieces = cut.pieces(n, classes)

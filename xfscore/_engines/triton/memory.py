@@ -51,7 +51,7 @@ def launching(array: Array) -> Iterator[None]:
     """Makes Triton, which asks torch for both, use the array's device and current stream."""
     cuda = sys.modules["torch"].cuda
     if is_tensor(array):
-        with _LAUNCH, cuda.device(array.get_device()):  # -1, for the host, changes nothing.
+        with _LAUNCH, cuda.device(array.device if array.is_cuda else -1):  # -1 changes nothing.
             yield
         return
     device = array.device.id
