@@ -88,3 +88,25 @@ def test_a_second_process_loads_the_kernel_from_the_cache():
     assert result == "[4.0]"
     assert any("data loaded" in line for line in log)
     assert not any("data saved" in line for line in log)
+
+
+def test_a_damaged_cache_is_replaced(tmp_path):
+    (tmp_path / "small.py").write_text("def twice(x):\n    return 2 * x\n")
+    code = """
+        import pathlib, numba, small
+        from xfscore._engines.numba.compiler import compiled
+        def call():
+            kernel = compiled(small.twice, (), numba.int64)
+            print(kernel(21), "loaded" if kernel.stats.cache_hits else "compiled")
+        def zeroed_code(data):
+            start = data.find(b"ELF") + 64
+            return data[:start] + bytes(200) + data[start + 200 :]
+        call()
+        for suffix in ("nbi", "nbc", "crc"):
+            for damage in (lambda b: b"", lambda b: b[:5], lambda b: b[::-1], zeroed_code):
+                (file,) = pathlib.Path("cache").rglob(f"*.{suffix}")
+                file.write_bytes(damage(file.read_bytes()))
+                call(), call()
+    """
+    lines = run(code, tmp_path, NUMBA_CACHE_DIR=str(tmp_path / "cache"))
+    assert lines == ["42 compiled"] + ["42 compiled", "42 loaded"] * 12
