@@ -1,6 +1,5 @@
 """Where an array lives, and the few operations that the array API standard lacks."""
 
-import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -9,6 +8,8 @@ from typing import Any, NamedTuple, ParamSpec, TypeAlias, TypeVar
 
 import array_api_compat as compat
 import numpy as np
+
+from xfscore._core.limits import host_memory
 
 Array: TypeAlias = Any
 P = ParamSpec("P")
@@ -106,14 +107,12 @@ class Place(NamedTuple):
         return np.errstate(all="ignore")
 
     def memory(self) -> float:
-        """The size of the device's memory in bytes; infinite where it cannot be asked."""
+        """The bytes that the device has, or that the host allows this process."""
         if compat.is_cupy_namespace(self.xp):
             return self.device.mem_info[1]
         if getattr(self.device, "type", None) == "cuda":
             return sys.modules["torch"].cuda.get_device_properties(self.device).total_memory
-        if hasattr(os, "sysconf"):
-            return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-        return np.inf
+        return host_memory()
 
 
 HOST = Place(np, "cpu", np.dtype(np.float64), np.dtype(np.int64))

@@ -6,25 +6,72 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from functools import cache
+from functools import lru_cache
 from typing import Any, TypeVar
 
 import numpy as np
+
+from xfscore._core.limits import cpu_count
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
 
 
-def thread_count() -> int:
-    """The CPUs that this process may use, capped by ``OMP_NUM_THREADS``."""
-    cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+_chosen_threads: int | None = None
+
+
+def set_num_threads(n: int | None) -> None:
+    """Set how many threads a call uses on the CPU, for the whole process.
+
+    Results do not depend on it. The thread pools of other libraries are left as they are.
+
+    Parameters
+    ----------
+    n : int or None
+        The number of threads, the caller's included. None restores the default, which
+        `get_num_threads` describes.
+
+    Examples
+    --------
+    >>> import xfscore
+    >>> xfscore.set_num_threads(1)
+    >>> xfscore.get_num_threads()
+    1
+    >>> xfscore.set_num_threads(None)
+    """
+    global _chosen_threads
+    if isinstance(n, bool) or not isinstance(n, int | np.integer | None):
+        raise TypeError(
+            f"n={n!r} is no integer. Pass a number of threads, or None for the default."
+        )
+    if n is not None and n < 1:
+        raise ValueError(f"n={n} is below 1. Pass a number of threads, or None for the default.")
+    _chosen_threads = None if n is None else int(n)
+
+
+def get_num_threads() -> int:
+    """How many threads a call uses on the CPU, at most.
+
+    Returns
+    -------
+    int
+        What `set_num_threads` has set. By default, the number of CPUs that the process may run on,
+        capped by a container's CPU quota and by ``OMP_NUM_THREADS``.
+    """
+    if _chosen_threads is not None:
+        return _chosen_threads
+    cpus = cpu_count()
     limit = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
     return min(cpus, int(limit) or cpus) if limit.isdecimal() else cpus
 
 
-@cache
-def _pool() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="xfscore")
+thread_count = get_num_threads
+
+
+@lru_cache(maxsize=1)
+def _pool(size: int) -> ThreadPoolExecutor:
+    """The pool that all callers share. The threads of one of another size end with it."""
+    return ThreadPoolExecutor(size, thread_name_prefix="xfscore")
 
 
 if hasattr(os, "register_at_fork"):
@@ -74,10 +121,10 @@ def run_all(function: Callable[[Task], Result], tasks: Sequence[Task]) -> list[R
             waiting.clear()
 
     # The caller works too, so a busy pool slows a call down but never blocks it.
-    helpers = []
+    helpers, threads = [], get_num_threads()
     with suppress(RuntimeError):  # The pool takes no work once the main thread has ended.
-        for _ in range(min(thread_count(), len(tasks)) - 1):
-            helpers.append(_pool().submit(work))
+        for _ in range(min(threads, len(tasks)) - 1):
+            helpers.append(_pool(threads).submit(work))
     try:
         work()
     finally:
