@@ -1,10 +1,17 @@
 """Dense arrays: dtypes, layouts, shapes and NumPy's special kinds."""
 
+from array import array
+from collections import deque
 from decimal import Decimal
 from fractions import Fraction
+from pathlib import Path
 
 import numpy as np
+import polars as pl
+import pyarrow as pa
+import pyarrow.dataset
 import pytest
+import scipy.sparse
 import torch
 
 import xfscore
@@ -172,6 +179,9 @@ def test_numpy_matrix():
         ((1,), (2.0,), (3,), (5,), (6,), (7,)),
         [1, 2, 3, 5, 6, 7],
         list(B),
+        deque(B),
+        array("d", B[:, 0]),
+        memoryview(B[:, 0].copy()),
         list(torch.tensor(B)),
         [[True], [Decimal(2)], [Fraction(3)], [np.float32(5)], [6], [7.0]],
         [[value * 10**30] for value in (1, 2, 3, 5, 6, 7)],
@@ -309,3 +319,55 @@ def test_tensors_with_lazy_negation_or_a_graph():
         assert type(result.statistic) is torch.Tensor
         assert not result.statistic.requires_grad
         assert result.statistic.tolist() == pytest.approx([24])
+
+
+class Endless(torch.utils.data.Dataset):
+    def __len__(self):
+        return 10**12
+
+    def __getitem__(self, row):
+        raise AssertionError("An unknown container must not be read.")
+
+
+@pytest.mark.parametrize(
+    ("X", "message"),
+    [
+        (Endless(), r"Endless.*update"),
+        (torch.utils.data.DataLoader(Endless()), r"torch\.DataLoader.*update"),
+        ((row for row in B), r"generator.*Collect its rows"),
+        ({"x": B[:, 0]}, r"dict.*X\[key\].*table"),
+        ("data.npy", r"str.*file"),
+        (Path("data.npy"), r"Path.*file"),
+        (pyarrow.dataset.dataset(pa.table({"x": B[:, 0]})), r"Dataset.*X\.to_table\(\)"),
+        (pl.LazyFrame({"x": B[:, 0]}), r"LazyFrame.*collect\(\)"),
+        (list(scipy.sparse.csr_matrix(B)), r"list of csr_matrix.*vstack"),
+        (torch.nested.nested_tensor([B[:2], B[2:]], layout=torch.jagged), r"nested.*torch\.cat"),
+        (object(), r"type object.*Pass an array"),
+    ],
+    ids=lambda value: type(value).__name__,
+)
+def test_an_unknown_container_is_refused_unread(X, message):
+    with pytest.raises(TypeError, match=message):
+        xfscore.fscore(X, B_LABELS)
+
+
+@pytest.mark.parametrize("values", [Endless(), iter(B_LABELS), {0: 1}.values(), {0, 1}], ids=type)
+def test_an_unknown_container_of_labels_or_weights_is_refused_unread(values):
+    with pytest.raises(TypeError, match=f"^y is of type .*{type(values).__name__}"):
+        xfscore.fscore(B, values)
+    with pytest.raises(TypeError, match=r"^sample_weight is of type"):
+        xfscore.fscore(B, B_LABELS, sample_weight=values)
+
+
+@pytest.mark.filterwarnings("ignore:`torch.jit.script`")  # From torch's own forward mode.
+@pytest.mark.parametrize("engine", [None, "portable"])
+@pytest.mark.parametrize("score", [xfscore.fscore, xfscore.chi2, xfscore.r_regression])
+def test_a_tangent_is_never_dropped(score, engine):
+    X, forward = torch.tensor(B), torch.autograd.forward_ad
+    with forward.dual_level():
+        dual = forward.make_dual(X, torch.ones_like(X))
+        with pytest.raises(NotImplementedError, match=r"dual tensor.*reverse mode"):
+            score(dual, B_LABELS, engine=engine)
+        oracle.assert_exact(score.__name__, score(dual.detach(), B_LABELS), B, B_LABELS)
+    with pytest.raises(NotImplementedError, match="dual tensor"):
+        torch.func.jvp(lambda X: score(X, B_LABELS, engine=engine), (X,), (torch.ones_like(X),))

@@ -5,6 +5,7 @@ import warnings
 import numpy as np
 import pytest
 import scipy.sparse as sp
+import sparse
 import torch
 
 import xfscore
@@ -242,3 +243,103 @@ def test_an_index_outside_the_matrix_is_refused(form, engine, index):
 def test_complex_entries_are_refused():
     with pytest.raises(TypeError, match="complex"):
         xfscore.fscore(sp.csr_array(B + 1j), B_LABELS)
+
+
+FULL = np.tile(B, 4)
+
+
+def assert_malformed(X, y=B_LABELS):
+    with pytest.raises(ValueError, match=r"malformed sparse array|outside its shape"):
+        xfscore.fscore(X, y)
+
+
+def changed(values, position, value):
+    values = np.array(values)
+    values[..., position] = value
+    return values
+
+
+# Each takes index pointers, indices and values, whose last axis runs over the entries.
+DAMAGE = {
+    "short pointers": lambda p, i, v: (p[..., :-1], i, v),
+    "no pointers": lambda p, i, v: (p[..., :0], i, v),
+    "long pointers": lambda p, i, v: (np.append(p, p[..., -1:], -1), i, v),
+    "pointers from one": lambda p, i, v: (changed(p, 0, 1), i, v),
+    "descending pointers": lambda p, i, v: (changed(p, 1, 10**6), i, v),
+    "pointers beyond the entries": lambda p, i, v: (changed(p, -1, 10**6), i, v),
+    "few indices": lambda p, i, v: (p, i[..., :1], v),
+    "few values": lambda p, i, v: (p, i, v[:1]),
+    "negative index": lambda p, i, v: (p, changed(i, 1, -1), v),
+    "large index": lambda p, i, v: (p, changed(i, 1, 10**6), v),
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGE)
+@pytest.mark.parametrize(
+    "build",
+    [
+        sp.csr_array,
+        sp.csc_matrix,
+        lambda X: sp.bsr_array(X, blocksize=(2, 2)),
+        lambda X: sp.csr_array(X[:, 0]),
+        sparse.GCXS.from_numpy,
+    ],
+    ids=["csr", "csc", "bsr", "one axis", "gcxs"],
+)
+def test_damaged_compressed_arrays_are_refused(build, damage):
+    X = build(FULL)
+    X.indptr, X.indices, X.data = DAMAGE[damage](X.indptr, X.indices, X.data)
+    assert_malformed(X)
+
+
+@pytest.mark.filterwarnings("ignore:Sparse")
+@pytest.mark.parametrize("damage", DAMAGE)
+@pytest.mark.parametrize("form", ["csr", "csc", "bsr", "bsc"])
+@pytest.mark.parametrize("batches", [(), (2,)])
+@pytest.mark.parametrize("requires_grad", [False, True])
+def test_damaged_compressed_tensors_are_refused(form, damage, batches, requires_grad):
+    layout, y = getattr(torch, f"sparse_{form}"), np.tile(B_LABELS, (*batches, 1))
+    X = torch.tensor(FULL).expand(*batches, 6, 4).contiguous()
+    X = X.to_sparse(layout=layout, blocksize=(2, 2) if form[0] == "b" else None)
+    assert xfscore.fisher_score(X, y).tolist() == pytest.approx([6] * 4)
+    by_row = form[-1] == "r"
+    parts = (X.crow_indices(), X.col_indices()) if by_row else (X.ccol_indices(), X.row_indices())
+    parts = DAMAGE[damage](*(part.numpy() for part in (*parts, X.values())))
+    X = torch.sparse_compressed_tensor(
+        *map(torch.tensor, parts), X.shape, layout=layout, check_invariants=False
+    )
+    assert_malformed(X.requires_grad_(requires_grad), y)
+
+
+@pytest.mark.parametrize("shape", [(6, 4), (6, 2, 2)])
+@pytest.mark.parametrize("axis", [0, -1])
+@pytest.mark.parametrize("index", [-1, 6, 10**9])
+def test_coordinates_outside_the_shape_are_refused(shape, axis, index):
+    X, other = sp.coo_array(FULL.reshape(shape)), sparse.COO.from_numpy(FULL.reshape(shape))
+    X.coords[axis][3] = other.coords[axis, 3] = index
+    parts = torch.tensor(np.array(X.coords)), torch.tensor(X.data)
+    for damaged in (X, other, torch.sparse_coo_tensor(*parts, shape, check_invariants=False)):
+        assert_malformed(damaged)
+
+
+def test_a_tensor_that_only_claims_to_be_coalesced_is_refused():
+    coordinates, values = [[5, 0, 3], [0, 0, 0]], [1.0, 2, 3]
+    assert_malformed(
+        torch.sparse_coo_tensor(coordinates, values, check_invariants=False, is_coalesced=True)
+    )
+
+
+@pytest.mark.parametrize("form", ["coo", "dia", "lil"])
+def test_values_that_lack_their_indices_are_refused(form):
+    X = sp.coo_array(FULL).asformat(form)
+    X.data = np.concatenate([X.data, X.data])
+    assert_malformed(X)
+
+
+def test_indices_of_a_narrow_or_wrong_type():
+    data = sample(400, 7)
+    X = sp.csr_array(data.X)
+    X.indices = X.indices.astype(np.uint8)  # Too narrow for the pointers.
+    data.check("fscore", xfscore.fscore(X, data.y))
+    X.indices = X.indices.astype(float)
+    assert_malformed(X, data.y)

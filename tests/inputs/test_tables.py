@@ -131,7 +131,7 @@ def test_a_column_of_nothing_but_nulls_is_omitted(kind):
         lambda X: pd.DataFrame(X[:, ::-1]).iloc[:, ::-1],
         lambda X: pd.DataFrame(X[::-1]).iloc[::-1],
         lambda X: pd.DataFrame(X.astype(">f8")),
-        lambda X: pd.DataFrame(X).astype({0: "category", 1: object, 2: "Sparse[float]"}),
+        lambda X: pd.DataFrame(X).astype({0: "Int8", 1: object, 2: "Sparse[float]"}),
         lambda X: pd.DataFrame(X).astype(pd.SparseDtype(float, 0)),
         lambda X: pd.DataFrame(X).astype(pd.SparseDtype(float, 3)),
     ],
@@ -150,6 +150,76 @@ def test_pandas_sparse_columns_filled_with_nan_are_missing_there():
 def test_polars_integers_of_128_bits():
     X, y = pl.DataFrame({"x": pl.Series(VALUES, dtype=pl.Int128)}), pl.Series(B_LABELS)
     assert xfscore.fscore(X, y) == pytest.approx([4])
+
+
+@pytest.mark.parametrize("dtype", [pl.Int128, pl.UInt128])
+def test_polars_integers_of_128_bits_as_labels_targets_and_weights(dtype):
+    y, weights = [1, 3, 2, 5, 4, 6], [2, 0, 1, 3, 1, 2]
+    result = xfscore.r_regression(
+        B, pl.Series(y, dtype=dtype), sample_weight=pl.Series(weights, dtype=dtype)
+    )
+    oracle.assert_exact("r_regression", result, B, y, sample_weight=weights)
+    labels = pl.Series([2**100 + int(label) for label in B_LABELS], dtype=dtype)
+    assert xfscore.fscore(B, labels) == pytest.approx([4])
+
+
+@pytest.mark.parametrize("name", ["decimal32", "decimal64", "decimal128", "decimal256"])
+@pytest.mark.parametrize("kind", ["arrow", "arrow in chunks", "pandas on arrow"])
+def test_arrow_decimals_of_every_width(kind, name):
+    def column(values):
+        return pa.array(
+            [v if v is None else Decimal(v) / 4 for v in values], getattr(pa, name)(4, 2)
+        )
+
+    X, y = TABLES[kind](pa.table({"x": column([*VALUES, None])})), column([0, 0, 0, 1, 1, 1, 0])
+    score = xfscore.fscore(X, y, sample_weight=column([4] * 7), nan_policy="omit")
+    assert list(score) == pytest.approx([4])
+    assert list(xfscore.r_regression(X, y, nan_policy="omit")) == pytest.approx([(6 / 7) ** 0.5])
+
+
+@ENGINES
+@pytest.mark.parametrize("kind", ["integer", "block"])
+def test_pandas_sparse_columns_of_mixed_types(engine, kind):
+    columns = {"flag": np.array(VALUES) > 2, "x": B[:, 0] - 1, "count": np.int8([0, 0, 4, 0, 9, 1])}
+    X = pd.DataFrame(
+        {
+            name: pd.arrays.SparseArray(c, fill_value=c.dtype.type(0).item(), kind=kind)
+            for name, c in columns.items()
+        }
+    )
+    result = xfscore.f_classif(X, B_LABELS, engine=engine)
+    oracle.assert_exact("f_classif", result, pd.DataFrame(columns).to_numpy(float), B_LABELS)
+
+
+CODES = [10, 10, 30, 20, 20, 20]
+
+
+@pytest.mark.parametrize(
+    "X",
+    [
+        pd.DataFrame({"x": VALUES, "region": pd.Categorical(CODES)}),
+        pd.DataFrame({"region": pd.Categorical(np.array(CODES) / 4, ordered=True)}),
+        pd.Series(CODES, dtype="category"),
+        pd.Categorical(CODES),
+        pd.CategoricalIndex(CODES),
+        pd.Series(pd.arrays.ArrowExtensionArray(pa.array(CODES).dictionary_encode())),
+        pa.table({"x": VALUES, "region": pa.array(CODES).dictionary_encode()}),
+        pa.array(CODES).dictionary_encode(),
+    ],
+    ids=type,
+)
+def test_a_categorical_column_of_numbers_is_ambiguous(X):
+    with pytest.raises(
+        TypeError, match=r"categorical column .*quantities.*levels.*astype.*one-hot"
+    ):
+        xfscore.f_classif(X, B_LABELS)
+
+
+@pytest.mark.parametrize("dtype", [pl.Categorical, pl.Enum(["10", "20", "30"])])
+def test_polars_categories_are_text(dtype):
+    X = pl.DataFrame({"region": pl.Series(map(str, CODES), dtype=dtype)})
+    with pytest.raises(TypeError, match=r"real numbers.*'region'.*encode"):
+        xfscore.f_classif(X, B_LABELS)
 
 
 def test_pandas_sparse_dummies():

@@ -7,7 +7,7 @@ import numpy as np
 
 from xfscore._core.arrays import Array, is_tensor, view_tensor
 from xfscore._core.matrix import Compressed, Dense
-from xfscore._inputs import dense, sparse, tables, vectors
+from xfscore._inputs import conversion, dense, sparse, tables, vectors
 
 
 class Features(NamedTuple):
@@ -100,7 +100,7 @@ def read(X: Any, y: Any, sample_weight: Any, keep_tensors: bool) -> Batch:
         shape = matrix.shape
         lead = leading_axes(shape, y_shape)
     else:
-        X = dense.as_array(view_tensor(dense.check_tensor(X)) if wrapper else X)
+        X = conversion.as_array(view_tensor(conversion.check_tensor(X)) if wrapper else X)
         shape = tuple(X.shape)
         lead = leading_axes(shape, y_shape)
         matrix, names = dense.read(X, lead), None
@@ -108,7 +108,7 @@ def read(X: Any, y: Any, sample_weight: Any, keep_tensors: bool) -> Batch:
         raise ValueError(f"X has shape {shape}, and so no features. Pass at least one.")
     weights = None
     if sample_weight is not None:
-        weights = vectors.shaped(sample_weight)
+        weights = vectors.shaped(sample_weight, "sample_weight")
         if tuple(weights.shape) not in (shape[:lead], (*shape[:lead], 1), y_shape):
             raise ValueError(
                 f"sample_weight has shape {tuple(weights.shape)}, but the rows have shape "

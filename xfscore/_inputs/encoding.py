@@ -21,7 +21,7 @@ from xfscore._core.arrays import (
     to_host,
 )
 from xfscore._core.threads import run_all, spans
-from xfscore._inputs import tables, times
+from xfscore._inputs import arrow_frames, columnar, tables, times
 
 # Rows that one thread converts at a time.
 _ROWS_PER_TASK = 1 << 18
@@ -179,7 +179,7 @@ def _encode_objects(y: list[Any]) -> Encoded:
 def _encode_pandas(y: Any) -> Encoded:
     if isinstance(y.dtype, np.dtype) and y.dtype.kind in "biuf":
         return _encode_numbers(y.to_numpy())
-    if tables.is_arrow_dictionary(getattr(y.dtype, "pyarrow_dtype", None)):
+    if columnar.is_dictionary(getattr(y.dtype, "pyarrow_dtype", None)):
         return _encode_arrow_dictionary(tables.wrap(sys.modules["pyarrow"].array(y)).to_native())
     categorical = y.dtype.name == "category"
     try:
@@ -193,10 +193,10 @@ def _encode_narwhals(y: Any) -> Encoded:
     import narwhals.stable.v2 as nw
 
     dtype, is_arrow = y.dtype, y.implementation.is_pyarrow()
-    if is_arrow and tables.is_arrow_dictionary(y.to_native().type):
+    if is_arrow and columnar.is_dictionary(y.to_native().type):
         return _encode_arrow_dictionary(y.to_native())
     is_number = dtype.is_float() or dtype.is_integer() or dtype == nw.Boolean
-    if is_number and dtype not in (nw.Int128, nw.UInt128) and not y.null_count():
+    if is_number and not arrow_frames.is_128_bits(y) and not y.null_count():
         return _encode_numbers(y.to_numpy())
     if dtype in (nw.Datetime, nw.Duration):
         encoded = _encode_sortable(y.to_numpy())
