@@ -57,7 +57,8 @@ def _holds_numbers(column: Any) -> bool:
 
 def _check_columns(frame: Any, positions: list[int]) -> None:
     """Refuses these columns, unless they are null throughout."""
-    others, coded = [], []
+    others: columnar.Named = []
+    coded: columnar.Named = []
     for column in (frame[:, position] for position in positions):
         if column.null_count() < len(column):
             is_coded = columnar.is_dictionary_of_numbers(getattr(column.to_native(), "type", None))

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -11,6 +11,9 @@ from xfscore._core.matrix import BLOCK_ENTRIES, Dense, joined
 from xfscore._core.threads import spans
 from xfscore._inputs import dense
 from xfscore._inputs.conversion import converted, needs_conversion, not_real_error
+
+# Columns by their name and dtype.
+Named: TypeAlias = list[tuple[Any, Any]]
 
 # Rows below which a Python call for each column costs more than copying it.
 SHORT_COLUMN = 4096
@@ -49,8 +52,8 @@ def is_dictionary_of_numbers(dtype: Any) -> bool:
     return any(test(dtype.value_type) for test in tests)
 
 
-def refuse(others: list[tuple[Any, Any]], coded: list[tuple[Any, Any]]) -> None:
-    """Raises for any columns, given by name and dtype, that cannot be scored as numbers.
+def refuse(others: Named, coded: Named) -> None:
+    """Raises for any columns that cannot be scored as numbers.
 
     ``coded`` are the categorical columns whose categories are numbers.
     """
@@ -64,7 +67,7 @@ def refuse(others: list[tuple[Any, Any]], coded: list[tuple[Any, Any]]) -> None:
         )
 
 
-def _listed(columns: list[tuple[Any, Any]]) -> str:
+def _listed(columns: Named) -> str:
     shown = ", ".join(f"{name!r} ({dtype})" for name, dtype in columns[:5])
     more = f" and {len(columns) - 5} more" if len(columns) > 5 else ""
     return f"column{'s' * (len(columns) > 1)} {shown}{more}"

@@ -59,7 +59,8 @@ def _has_numeric_categories(column: Any) -> bool:
 
 def _check_columns(frame: Any) -> None:
     """Refuses columns of other things than numbers, unless they are null throughout."""
-    others, coded = [], []
+    others: columnar.Named = []
+    coded: columnar.Named = []
     for name, column in frame.items():
         if not _holds_numbers(column) and column.count():
             (coded if _has_numeric_categories(column) else others).append((name, column.dtype))
