@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from xfscore._core.extras import imported
 from xfscore._core.matrix import Dense
 from xfscore._inputs import columnar, dense
 
@@ -42,8 +43,7 @@ def read(frame: Any) -> Dense:
 
 def is_128_bits(column: Any) -> bool:
     """Whether a column holds Polars' widest integers, which it cannot hand to NumPy."""
-    import narwhals.stable.v2 as nw
-
+    nw = imported("narwhals.stable.v2")
     return column.dtype in (nw.Int128, nw.UInt128)
 
 

@@ -20,6 +20,7 @@ from xfscore._core.arrays import (
     place_of,
     to_host,
 )
+from xfscore._core.extras import imported
 from xfscore._core.threads import run_all, spans
 from xfscore._inputs import arrow_frames, columnar, tables, times
 
@@ -61,9 +62,9 @@ class Encoded(NamedTuple):
 
     def used(self) -> np.ndarray:
         """The positions in the table that some row refers to."""
-        indices, place = self.indices, place_of(self.indices)
-        seen = place.xp.zeros(self.size, dtype=place.xp.bool, device=place.device)
-        step = indices.shape[0] // (32 * self.size) if place.xp is np else 0
+        indices, place, size = self.indices, place_of(self.indices), self.size
+        seen = place.xp.zeros(size, dtype=place.xp.bool, device=place.device)
+        step = indices.shape[0] // (32 * size) if place.xp is np else 0
         if step > 1:
             # A sample often shows every position, or all but 0 where the labels start at 1.
             mark(seen, indices[::step])
@@ -115,8 +116,11 @@ def _bounds(integers: Array) -> tuple[int, int]:
     """The minimum and the maximum of int64 values and 0."""
     if isinstance(integers, np.ndarray):
         # Seen as unsigned, a negative value is the largest: one pass serves the usual case.
-        unsigned, parts = integers.view(np.uint64), spans(len(integers), 4 * _ROWS_PER_TASK)
-        high = int(max(run_all(lambda span: unsigned[span].max(), parts)))
+        unsigned, step = integers.view(np.uint64), 4 * _ROWS_PER_TASK
+        if len(unsigned) <= step:
+            high = int(unsigned.max())
+        else:
+            high = int(max(run_all(lambda span: unsigned[span].max(), spans(len(unsigned), step))))
         if high < 2**63:
             return 0, high
     return min(int(integers.min()), 0), max(int(integers.max()), 0)
@@ -182,6 +186,9 @@ def _encode_pandas(y: Any) -> Encoded:
     if columnar.is_dictionary(getattr(y.dtype, "pyarrow_dtype", None)):
         return _encode_arrow_dictionary(tables.wrap(sys.modules["pyarrow"].array(y)).to_native())
     categorical = y.dtype.name == "category"
+    if categorical and len(y.dtype.categories) <= len(y):
+        values, indices = [*y.dtype.categories.tolist(), None], y.array.codes.astype(np.int64)
+        return Encoded(values, indices, bool(y.hasnans), categorical)
     try:
         indices, values = y.factorize(sort=categorical)
     except TypeError:  # Unhashable labels, which get their own message.
@@ -190,8 +197,7 @@ def _encode_pandas(y: Any) -> Encoded:
 
 
 def _encode_narwhals(y: Any) -> Encoded:
-    import narwhals.stable.v2 as nw
-
+    nw = imported("narwhals.stable.v2")
     dtype, is_arrow = y.dtype, y.implementation.is_pyarrow()
     if is_arrow and columnar.is_dictionary(y.to_native().type):
         return _encode_arrow_dictionary(y.to_native())
@@ -220,9 +226,7 @@ def _encode_narwhals(y: Any) -> Encoded:
 
 def _encode_arrow_dictionary(y: Any) -> Encoded:
     """In the order of the dictionary; sorted where the chunks do not share one."""
-    import pyarrow as arrow
-    import pyarrow.compute as compute
-
+    arrow, compute = imported("pyarrow"), imported("pyarrow.compute")
     y = arrow.chunked_array([chunk for chunk in y.chunks if len(chunk)])
     dictionary = y.chunk(0).dictionary
     shared = all(chunk.dictionary.equals(dictionary) for chunk in y.chunks[1:])

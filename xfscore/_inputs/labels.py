@@ -61,6 +61,8 @@ def as_in(y: Any, label: Any) -> Any:
     """A number rounded to y's dtype, so that it matches the rows where ``y == label``."""
     if not (isinstance(label, int | float) and abs(label) < 2**128):
         return label
+    if getattr(y.dtype, "kind", None) in ("b", "i", "u"):
+        return label
     dtype = str(y.dtype).lower()  # pandas calls Arrow's types "halffloat[pyarrow]" and so on.
     if dtype.endswith("bfloat16"):
         return float(namespace(y).asarray(label, dtype=y.dtype))
@@ -77,7 +79,7 @@ def _kind(label: Any) -> str:
         return "text"
     if isinstance(label, np.timedelta64 | dt.timedelta):  # NumPy's counts as a Number.
         return "a duration"
-    if isinstance(label, int | Number):
+    if isinstance(label, int | float | Number):
         return "a number"
     if isinstance(label, np.datetime64):
         return "a date or time without a zone"
@@ -107,7 +109,8 @@ class Factors(NamedTuple):
 
     classes: list[Any]
     encoded: Encoded
-    # The positions in the encoding's table that stand for a class, and the class of each.
+    # The positions in the encoding's table that stand for a class, and the class of each: None if
+    # there is one position for each class, in order.
     positions: list[int]
     class_of_position: list[int] | None
     # Whether some rows are left out.
@@ -131,42 +134,36 @@ def factors(y: Any, place: Place, ignored: Any, kept: Array | None) -> Factors:
     encoded = encode(y, place) if kept is None else encode(y, place).keeping(kept)
     values, used = encoded.values, encoded.used()
     positions = used.tolist()
-    is_array = isinstance(values, np.ndarray)
-    labels = plain(values[used] if is_array else [values[position] for position in positions])
-    if ignored is None and _sorted_integers(labels, values):
-        return Factors(labels, encoded, positions, None, skips=kept is not None)
+    if isinstance(values, np.ndarray):
+        labels, are_integers = plain(values[used]), values.dtype.kind in "biu"
+    else:
+        labels, are_integers = plain([values[position] for position in positions]), False
+    if are_integers and ignored is None and labels == sorted(labels):  # The usual case.
+        return Factors(labels, encoded, positions, None, kept is not None)
 
-    label_at = dict(zip(positions, labels, strict=True))
-    nulls = [position for position, label in label_at.items() if is_null(label)]
+    pairs = list(zip(labels, positions, strict=True))
     ignores_null = ignored is not None and is_null(ignored)
-    if nulls and not ignores_null:
-        raise _null_label_error(encoded, nulls)
-    for position in nulls:
-        del label_at[position]
+    if not are_integers and any(map(is_null, labels)):
+        if not ignores_null:
+            raise _null_label_error(encoded, [at for label, at in pairs if is_null(label)])
+        pairs = [pair for pair in pairs if not is_null(pair[0])]
     # Rows of weight 0 are asked too, since they may be the only ones of the ignored label's kind.
     present = labels if kept is None else map(_normalized, values)
     if ignored is not None and not ignores_null and can_occur(ignored, present):
         ignored = as_in(y, ignored)
-        label_at = {position: label for position, label in label_at.items() if label != ignored}
+        pairs = [pair for pair in pairs if pair[0] != ignored]
 
-    in_table_order = list(dict.fromkeys(label_at.values()))
-    classes = in_order(in_table_order)
-    number_of = {label: number for number, label in enumerate(classes)}
-    return Factors(
-        classes,
-        encoded,
-        list(label_at),
-        [number_of[label] for label in label_at.values()],
-        skips=kept is not None or len(label_at) < len(labels),
-        categories=in_table_order if encoded.categorical else None,
-    )
-
-
-def _sorted_integers(labels: list[Any], values: np.ndarray | list[Any]) -> bool:
-    """Whether the labels are the classes as they stand: the usual case."""
-    return (
-        isinstance(values, np.ndarray) and values.dtype.kind in "biu" and labels == sorted(labels)
-    )
+    position_of = dict(pairs)
+    classes = in_order(position_of)
+    if len(classes) == len(pairs):
+        positions, class_of_position = [position_of[label] for label in classes], None
+    else:  # Equal labels of different types have several positions.
+        number_of = {label: number for number, label in enumerate(classes)}
+        positions = [position for _, position in pairs]
+        class_of_position = [number_of[label] for label, _ in pairs]
+    skips = kept is not None or len(pairs) < len(labels)
+    categories = list(position_of) if encoded.categorical else None
+    return Factors(classes, encoded, positions, class_of_position, skips, categories)
 
 
 def _null_label_error(encoded: Encoded, nulls: list[int]) -> ValueError:

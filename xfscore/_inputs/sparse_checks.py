@@ -44,7 +44,13 @@ def _check_pointers(indptr: Array, lines: int) -> None:
 
 
 def _check_range(indices: Array, size: int) -> None:
-    if prod(indices.shape) and (indices.min() < 0) | (indices.max() >= size):
+    if not prod(indices.shape):
+        return
+    if isinstance(indices, np.ndarray) and indices.dtype == np.int32 and size <= 2**31:
+        is_outside = indices.view(np.uint32).max() >= size  # Negative ones are then the largest.
+    else:
+        is_outside = (indices.min() < 0) | (indices.max() >= size)
+    if is_outside:
         raise malformed("it stores an index outside its shape")
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from xfscore._core.extras import imported
 from xfscore._core.matrix import Compressed, Dense
 from xfscore._inputs import arrow_frames, pandas_frames
 
@@ -27,8 +28,7 @@ def wrap(value: Any) -> Any:
     library = type(value).__module__.partition(".")[0]
     if library in ("builtins", "numpy", "torch", "cupy", "h5py", "zarr", "anndata", "xarray"):
         return None  # Without the time that Narwhals takes to import.
-    import narwhals.stable.v2 as nw
-
+    nw = imported("narwhals.stable.v2")
     if library == "pyarrow":
         arrow = sys.modules[library]
         if isinstance(value, arrow.Array):

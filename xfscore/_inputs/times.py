@@ -9,6 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from xfscore._core.extras import imported
+
 _LONGEST_IN_NUMPY = dt.timedelta(microseconds=2**63 - 1)
 
 
@@ -31,10 +33,9 @@ def in_zone(utc: np.datetime64, zone: str) -> dt.datetime | None:
     if np.isnat(utc):
         return None
     if utc != utc.astype("M8[us]"):  # Only pandas has both a zone and nanoseconds.
-        import pandas
-
-        return pandas.Timestamp(utc, tz="UTC").tz_convert(zone)
-    from zoneinfo import ZoneInfo
-
-    shown = dt.datetime.strptime(zone, "%z").tzinfo if zone[0] in "+-" else ZoneInfo(zone)
+        return imported("pandas").Timestamp(utc, tz="UTC").tz_convert(zone)
+    if zone[0] in "+-":  # A fixed offset.
+        shown = dt.time.fromisoformat(f"00:00{zone}").tzinfo
+    else:
+        shown = imported("zoneinfo").ZoneInfo(zone)
     return utc.astype("M8[us]").item().replace(tzinfo=dt.UTC).astimezone(shown)
