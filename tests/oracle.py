@@ -22,7 +22,9 @@ TERM_SCORES = [
     "chi_square",
     "correlation_coefficient",
     "expected_cross_entropy",
+    "detection_f1",
 ]
+TWO_GROUP_SCORES = ["mean_difference", "cohens_d", "welch_t"]
 COUNT_SCORES = ["chi2", *TERM_SCORES]
 REGRESSION_SCORES = ["r_regression", "f_regression"]
 SCORES = [*CLASS_SCORES, *COUNT_SCORES, *REGRESSION_SCORES]
@@ -71,11 +73,40 @@ def _compare(name, groups):
     return between / within * ((n - k) / (k - 1) if name == "f_classif" else 1)
 
 
-def _against_rest(name, by_class, signed):
+def _base(by_class, label, reference):
+    if reference is not None:
+        return by_class[reference]
+    return [row for other, rows in by_class.items() if other != label for row in rows]
+
+
+def _two_groups(name, a, b):
+    if not (a and b):
+        return 0
+    sizes, means = (_size(a), _size(b)), (_total(a) / _size(a), _total(b) / _size(b))
+    difference = means[0] - means[1]
+    if name == "mean_difference":
+        return difference
+    if sum(sizes) <= 2 or difference == 0:
+        return 0
+    scatters = [
+        sum(w * (x - m) ** 2 for x, w in rows) for rows, m in zip((a, b), means, strict=True)
+    ]
+    if name == "cohens_d":
+        variance = sum(scatters) / (sum(sizes) - 2)
+    else:
+        variance = sum(s and s / (n - 1) / n for s, n in zip(scatters, sizes, strict=True))
+    return _real(difference) / mpmath.sqrt(_real(variance)) if variance else difference * math.inf
+
+
+def _against_base(name, by_class, signed, reference):
     for label, own in by_class.items():
-        rest = [row for other, rows in by_class.items() if other != label for row in rows]
+        rest = _base(by_class, label, reference)
+        if name in TWO_GROUP_SCORES:
+            yield _two_groups(name, own, rest)
+            continue
         value = _compare(name, [rows for rows in (own, rest) if rows])
-        if name != "chi2" and _size(own + rest) <= sum(map(bool, by_class.values())):
+        classes = sum(map(bool, by_class.values())) if reference is None else 2
+        if name != "chi2" and _size(own + rest) <= classes:
             value = 0
         below = value and _total(own) / _size(own) < _total(rest) / _size(rest)
         yield -value if signed and below else value
@@ -87,6 +118,8 @@ def _entropy(sizes):
 
 def _cell(name, a, b, c, d):
     n = a + b + c + d
+    if name == "detection_f1":
+        return _real(a and 2 * a / (2 * a + b + c))
     if name == "mutual_information":
         return _log(a / (a + c) / ((a + b) / n)) if a + b and a + c else 0
     margins = (a + b) * (c + d) * (a + c) * (b + d)
@@ -141,7 +174,7 @@ def _regress(name, rows, center=True):
 
 def exact(
     name, X, y, *, sample_weight=None, ignore_index=None, nan_policy=None, per_class=False,
-    signed=False, **options,
+    signed=False, reference=None, **options,
 ):  # fmt: skip
     """A score of a matrix, or the statistic of a test. NaN entries are always left out."""
     X, y = np.asarray(X, np.float64), np.asarray(y).tolist()
@@ -163,7 +196,10 @@ def exact(
         if name in TERM_SCORES:
             values.append(_term(name, list(by_class.values()), **options))
         elif per_class:
-            values.append(list(_against_rest(name, by_class, signed)))
+            values.append(list(_against_base(name, by_class, signed, reference)))
+        elif name in TWO_GROUP_SCORES:
+            base = by_class.pop(min(by_class) if reference is None else reference)
+            values.append(_two_groups(name, *by_class.values(), base))
         else:
             values.append(_compare(name, [rows for rows in by_class.values() if rows]))
     return np.array(values, dtype=object).astype(np.float64).T
@@ -212,9 +248,9 @@ def chi2_tail(statistic, freedom):
 
 def floor(name, n):
     """About what noise scores."""
-    if name in ("f_classif", "f_regression", "chi2", "chi_square"):
+    if name in ("f_classif", "f_regression", "chi2", "chi_square", "welch_t"):
         return 1
-    return n**-0.5 if name == "r_regression" else 1 / n
+    return n**-0.5 if name in ("r_regression", "cohens_d", "mean_difference") else 1 / n
 
 
 def assert_close(name, result, expected, n, tolerance=1e-9):

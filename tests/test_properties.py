@@ -13,7 +13,7 @@ import xfscore
 from tests import oracle
 from tests.samples import QUICK_BACKENDS
 
-pytestmark = pytest.mark.filterwarnings("ignore:Class .* rows and the largest")
+pytestmark = pytest.mark.filterwarnings("ignore:.* one vote")
 
 BY_CLASS = [*oracle.CLASS_SCORES, "chi2"]
 # F of a nearly perfect fit has no bound on its error: the promise is made for r.

@@ -2,23 +2,41 @@
 
 from xfscore import text
 from xfscore._core.threads import get_num_threads, set_num_threads
-from xfscore._scores import chi2, f_classif, f_regression, fisher_score, fscore, r_regression
+from xfscore._engines import Engine
+from xfscore._scores.anova import f_classif, fisher_score, fscore
+from xfscore._scores.record import Score, ScoreFunction
+from xfscore._scores.regression import f_regression, r_regression
+from xfscore._scores.results import TestResult
+from xfscore._scores.terms import Reduce
+from xfscore._scores.totals import chi2
+from xfscore._scores.two_groups import cohens_d, mean_difference, welch_t
 from xfscore._select import select
-from xfscore._stats import ClassStats, CountStats, RegressionStats, TestResult
+from xfscore._state.settings import NanPolicy
+from xfscore._stats.base import Stats
+from xfscore._stats.classes import ClassStats, CountStats, RegressionStats
 
 __all__ = [
     "ClassStats",
     "CountStats",
+    "Engine",
+    "NanPolicy",
+    "Reduce",
     "RegressionStats",
+    "Score",
+    "ScoreFunction",
+    "Stats",
     "TestResult",
     "chi2",
+    "cohens_d",
     "f_classif",
     "f_regression",
     "fisher_score",
     "fscore",
     "get_num_threads",
+    "mean_difference",
     "r_regression",
     "select",
     "set_num_threads",
     "text",
+    "welch_t",
 ]

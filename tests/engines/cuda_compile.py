@@ -17,10 +17,14 @@ import torch
 import triton
 from triton.backends.compiler import GPUTarget
 
-from xfscore import _sums
 from xfscore._core.arrays import place_of
+from xfscore._core.rows import Rows
 from xfscore._engines.triton import kernels, launch, memory
+from xfscore._reductions.comoments import ComomentReduction
+from xfscore._reductions.counts import CountReduction
+from xfscore._reductions.moments import MomentReduction
 
+REDUCTIONS = {"Moments": MomentReduction, "Comoments": ComomentReduction, "Counts": CountReduction}
 WIDTHS = {"wide": 2048, "even": 1000, "odd": 1001, "narrow": 16, "single": 1, "strided": 2048}
 # (n, K): one row, sizes that Triton would tell apart, both listings, and more than 2^31 rows.
 SIZES = [(1, 1), (16, 16), (257, 3), (1_281_167, 2), (1_281_167, 1000), (2**31 + 5, 17)]
@@ -69,10 +73,10 @@ def compile_case(case):
             X = torch.empty(X.shape[1], n + 1, dtype=X.dtype).T[:n] if layout == "strided" else X
             vector = torch.empty(n, dtype=torch.float64)
             weights = vector if "weights" in options else None
-            rows = _sums.Rows(vector.long(), weights, vector if kind == "Comoments" else None)
-            reduction = _sums.Reduction(getattr(_sums, kind), classes, "omit" in options)
+            rows = Rows(vector.long(), classes, weights, vector if kind == "Comoments" else None)
+            reduction = REDUCTIONS[kind]("omit" in options)
             place = place_of(X)
-            launch.add_block(X, place, rows, reduction, reduction.zeros(place, X.shape[1]))
+            launch.add_block(X, place, rows, reduction, reduction.zeros(place, classes, X.shape[1]))
     return {name: list(compiler.compiled.values()) for name, compiler in compilers.items()}
 
 

@@ -15,9 +15,12 @@ from tests.backends import on
 from xfscore import _engines
 from xfscore._core.arrays import Place, place_of, to_host
 from xfscore._core.matrix import Dense
+from xfscore._core.rows import Rows
 from xfscore._engines import triton as cuda
 from xfscore._engines.triton import memory, plan
-from xfscore._sums import Comoments, Counts, Moments, Reduction, Rows
+from xfscore._reductions.comoments import ComomentReduction
+from xfscore._reductions.counts import CountReduction
+from xfscore._reductions.moments import MomentReduction
 
 triton = pytest.importorskip("triton")
 on_triton = on(lambda backend: backend.engine == "triton")
@@ -30,7 +33,9 @@ def pieces(request, monkeypatch):
     planned, cut = plan.plan, plan.Cut(request.param == "scanned", 4)
     monkeypatch.setattr(plan, "FAN_IN", 2)
     monkeypatch.setattr(
-        plan, "plan", lambda block, what: (planned(block._replace(interpreted=False), what)[0], cut)
+        plan,
+        "plan",
+        lambda block, *what: (planned(block._replace(interpreted=False), *what)[0], cut),
     )
 
 
@@ -48,9 +53,12 @@ def check(backend, name, X, y, **options):
 
 def add(backend, X, rows, reduction, sums=None):
     X = backend.asarray(X)
-    rows = Rows(*(None if field is None else backend.asarray(field) for field in rows))
+    rows = Rows(*(backend.asarray(f) if isinstance(f, np.ndarray) else f for f in rows))
     with place_of(X).computing():
-        return _engines.add("triton", Dense(tuple(X.shape), place_of(X), X), rows, reduction, sums)
+        X = Dense(tuple(X.shape), place_of(X), X)
+        if sums is None:
+            return _engines.reduce("triton", reduction, X, rows)
+        return _engines.add("triton", reduction, X, rows, sums)
 
 
 @on_triton
@@ -77,7 +85,7 @@ def test_pieces_add_up(backend, pieces, name, options):
 def test_the_plan_of_a_device_takes_several_steps(backend, monkeypatch, n, d, order):
     planned = plan.plan
     monkeypatch.setattr(
-        plan, "plan", lambda block, what: planned(block._replace(interpreted=False), what)
+        plan, "plan", lambda block, *what: planned(block._replace(interpreted=False), *what)
     )
     _, X, y = sample("fscore", n, 4)
     X = X.astype(np.float32)
@@ -107,13 +115,18 @@ def test_a_light_outlier_does_not_stay_the_shift(backend, name, weight):
 
 
 @on_triton
-@pytest.mark.parametrize("kind", [Moments, Comoments, Counts])
+@pytest.mark.parametrize("kind", [MomentReduction, ComomentReduction, CountReduction])
 def test_equal_values_leave_their_shift_and_zeros(backend, pieces, kind):
-    rng, value = np.random.default_rng(0), 3.0 if kind is Counts else 0.3
+    rng, value = np.random.default_rng(0), 3.0 if kind is CountReduction else 0.3
     X = np.where(rng.random((40, 2)) < [0, 0.8], np.nan, value)
-    rows = Rows(np.zeros(40, int), rng.random(40), np.full(40, 0.7) if kind is Comoments else None)
-    sums = add(backend, X, rows, Reduction(kind, 1, True))
-    sums = add(backend, X, rows, Reduction(kind, 1, True), sums)
+    rows = Rows(
+        np.zeros(40, int),
+        1,
+        rng.random(40),
+        np.full(40, 0.7) if kind is ComomentReduction else None,
+    )
+    sums = add(backend, X, rows, kind(omit=True))
+    sums = add(backend, X, rows, kind(omit=True), sums)
     for name, field in sums._asdict().items():
         if name not in ("count", "present"):
             assert to_host(field).tolist() == [[{"shift": value, "y_shift": 0.7}.get(name, 0)] * 2]
@@ -125,12 +138,11 @@ def test_skipped_rows_are_not_read_and_other_classes_not_touched(backend, pieces
     X, weights = np.full((24, 2), np.nan), np.full(24, -np.inf)
     X[codes == 2], weights[codes == 2] = [[1, 10], [2, 20], [6, 60]], [1, 2, 1]
     X[codes == 0], weights[codes == 0] = 7, 0.5
-    reduction = Reduction(Moments, 3, False)
-    sums = reduction.zeros(place_of(backend.asarray(X)), 2)
+    reduction = MomentReduction()
+    sums = reduction.zeros(place_of(backend.asarray(X)), 3, 2)
     for field in sums:
         field[1] = 5
-    after = add(backend, X, Rows(codes, weights), reduction, sums)
-    assert all(new is old for new, old in zip(after, sums, strict=True))
+    sums = add(backend, X, Rows(codes, 3, weights), reduction, sums)
     assert [to_host(field)[1, 0] for field in sums] == [5] * 4
     count, shift, linear, square = (to_host(field)[[0, 2]] for field in sums)
     assert count.tolist() == [[0.5], [4]]
@@ -142,7 +154,7 @@ def test_skipped_rows_are_not_read_and_other_classes_not_touched(backend, pieces
 def test_a_batch_of_fewer_rows_than_classes(backend, monkeypatch):
     monkeypatch.setattr(plan, "VISITS", 0)
     codes, X = np.array([99_999, 7, 50_000, 7]), np.arange(4.0)[:, None]
-    sums = add(backend, X, Rows(codes), Reduction(Counts, 100_000, False))
+    sums = add(backend, X, Rows(codes, 100_000), CountReduction())
     count, shift, linear, _ = (to_host(field)[:, 0] for field in sums)
     assert {c: count[c] for c in count.nonzero()[0]} == {7: 2, 50_000: 1, 99_999: 1}
     assert (count * shift + linear)[[7, 50_000, 99_999]].tolist() == [4, 2, 0]
@@ -167,15 +179,15 @@ def test_strided_weights_and_targets(backend):
     oracle.assert_exact("r_regression", r, X, y, sample_weight=1 + X[:, 0])
 
 
-@pytest.mark.parametrize("kind", [Moments, Comoments])
+@pytest.mark.parametrize("kind", [MomentReduction, ComomentReduction])
 @pytest.mark.parametrize("itemsize", [1, 2, 4, 8])
 @pytest.mark.parametrize("by_column", [False, True])
 @pytest.mark.parametrize(("n", "d"), [(1_281_167, 2048), (50_000_000, 16), (1000, 1_000_000)])
 def test_scratch_is_a_small_share_of_a_large_matrix(kind, itemsize, by_column, n, d):
     block = plan.Block(n, d, *((1, n) if by_column else (d, 1)), itemsize, 0, False, False)
     for classes in (1, 2, 4, 10, 1000):
-        pieces = plan.plan(block, Reduction(kind, classes, False))[1].pieces(n, classes)
-        assert (pieces - classes - 1) * 8 * len(kind._fields) < 0.03 * n * itemsize
+        pieces = plan.plan(block, kind(), classes)[1].pieces(n, classes)
+        assert (pieces - classes - 1) * 8 * len(kind.fields._fields) < 0.03 * n * itemsize
 
 
 def claimed(library, device):
@@ -218,12 +230,12 @@ OBSTACLES = {
 @pytest.mark.parametrize("reason", OBSTACLES)
 def test_without_a_requirement_the_portable_engine_runs(machine, reason):
     arrays = [claimed("torch", torch.device("cuda", 0)), claimed("cupy", SimpleNamespace(id=0))]
-    assert [_engines.choose(X, None, 0) for X in arrays] == ["triton"] * 2
+    assert [_engines.choose(MomentReduction(), X, None) for X in arrays] == ["triton"] * 2
     OBSTACLES[reason](machine)
     for X in arrays:
-        assert _engines.choose(X, None, 0) == "portable"
+        assert _engines.choose(MomentReduction(), X, None) == "portable"
         with pytest.raises(RuntimeError, match=reason):
-            _engines.choose(X, "triton", 0)
+            _engines.choose(MomentReduction(), X, "triton")
 
 
 @pytest.mark.parametrize("device", ["cpu", "mps", "meta"])

@@ -68,7 +68,7 @@ def test_threads_follow_a_cpu_quota(container, memberships, files, expected):
 def test_the_memory_error_follows_a_limit(container, memberships, files):
     container(memberships, files)
     with pytest.raises(MemoryError, match=r"has 0\.1 GB"):
-        xfscore.fscore(np.broadcast_to(1.0, (400, 10**5)), np.arange(400) % 100)
+        xfscore.ClassStats().update(np.broadcast_to(1.0, (400, 10**5)), np.arange(400) % 100)
 
 
 @pytest.mark.skipif(not hasattr(os, "sysconf"), reason="needs sysconf")

@@ -127,7 +127,7 @@ def test_calls_after_a_fork_while_other_threads_are_scoring():
 
 def test_numpy_error_settings_neither_matter_nor_change():
     X, y = noise(600, 4000)
-    X[:, 0], X[:, 1], X[:, 2] = 0, y, X[:, 2] * 1e-200
+    X[:, 0], X[:, 1], X[::2, 2] = 0, y, X[::2, 2] * 1e-200
     expected = all_scores(X, y), all_scores(X[:, :5], y)
     with np.errstate(all="raise"):
         assert (all_scores(X, y), all_scores(X[:, :5], y)) == expected

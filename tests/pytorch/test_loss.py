@@ -44,7 +44,7 @@ def test_value_and_gradient(backend, labels, eps):
 
 
 @pytest.mark.parametrize(
-    "labels", [[], [3], [1, 1, 1], [0, 1, 2], [0, 0, 1], [-100] * 3, [0.1, 0.2]]
+    "labels", [[], [3], [1, 1, 1], [0, 1, 2], [0, 0, 1], [-100] * 3, [1.0, 2.0]]
 )
 def test_fewer_than_two_classes_give_an_attached_zero(labels):
     X, y = normal(len(labels), 2, dtype=torch.float16), torch.tensor(labels)

@@ -42,7 +42,7 @@ def assert_scores(stats, X, y, backend=None, tolerance=1e-9, **options):
     """Every score of the statistics equals that of exact arithmetic on all rows."""
     for name in SCORES[type(stats)]:
         with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Class .* one vote")
+            warnings.filterwarnings("ignore", ".* one vote")
             value = getattr(stats, name)()
         value = value[0] if isinstance(value, tuple) else value
         value = backend.result(value) if backend else to_host(value)

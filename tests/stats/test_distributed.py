@@ -191,7 +191,7 @@ def test_ranks_that_disagree_all_raise_and_can_go_on(ranks):
 
 
 def failing_in(step):
-    from xfscore._stats import distributed
+    from xfscore._state import distributed
 
     def fail(*arguments):
         raise MemoryError("out of memory")

@@ -2,17 +2,14 @@
 
 import copy
 import pickle
-import signal
 
 import joblib
-import numpy as np
 import pandas as pd
 import pytest
 
 import xfscore
 from tests import oracle
 from tests.samples import sample
-from xfscore import _engines
 
 DATA = sample(300, 20)
 X, Y = DATA.X, DATA.y
@@ -48,19 +45,3 @@ def test_naming_the_index_of_a_result_leaves_the_frame_alone():
     frame = pd.DataFrame(X).add_prefix("f")
     xfscore.fscore(frame, Y).index.name = "feature"
     assert frame.columns.name is None
-
-
-def test_an_interrupt_leaves_a_batch_in_or_out_whole(monkeypatch):
-    stats, add = xfscore.ClassStats(engine="numba").update(X[4:], Y[4:]), _engines.add
-
-    def interrupted(*arguments):
-        sums = add(*arguments)
-        if arguments[-1] is not None:
-            signal.raise_signal(signal.SIGINT)
-        return sums
-
-    monkeypatch.setattr(_engines, "add", interrupted)
-    labels = np.concatenate([Y[:4] * 0 + 99, Y[4:]])
-    with pytest.raises(KeyboardInterrupt):
-        stats.update(X[:4], labels[:4])
-    oracle.assert_exact("fisher_score", stats.fisher_score(), X, labels)

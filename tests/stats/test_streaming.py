@@ -319,7 +319,7 @@ def test_an_update_touches_only_its_classes(engine):
 
 
 def test_memory_does_not_grow_with_the_batches():
-    X, y = sample(ClassStats, 256, (64,))
+    X, y = sample(ClassStats, 256, (512,))
 
     def stream(batches):
         stats = ClassStats(engine="numba")

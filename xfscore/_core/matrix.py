@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xfscore._core.arrays import Array, Place, place_of
+from xfscore._core.arrays import Array, Place, namespace, place_of
 
 # Entries in a block that has to be copied on the host: a few MB, which stay in cache.
 BLOCK_ENTRIES = 1 << 19
@@ -31,8 +31,28 @@ class Dense(NamedTuple):
     positions: Array | None = None
 
     @property
-    def work(self) -> int:
+    def cost(self) -> int:
         return self.shape[0] * self.shape[1]
+
+    def columns(self, panel: slice) -> "Dense":
+        """A panel of the features, as a matrix of its own."""
+        (n, d), width = self.shape, panel.stop - panel.start
+        if width == d:
+            return self
+        if self.positions is None and self.view is not None:
+            return self._replace(shape=(n, width), view=self.view[:, panel])
+
+        def read_part(rows: slice, columns: slice, height: int) -> Iterator[Array]:
+            wanted = slice(panel.start + columns.start, panel.start + columns.stop)
+            if self.positions is None and self.divisible:
+                yield from (block for _, block in self.blocks(rows, wanted, height))
+                return
+            # Whole rows are read, and so fewer at a time.
+            picks = wanted if self.positions is None else self.positions[wanted]
+            for _, block in self.blocks(rows, slice(0, d), max(height * width // d, 1)):
+                yield _take_columns(joined(block), picks)
+
+        return self._replace(shape=(n, width), view=None, read=read_part, positions=None)
 
     def blocks(self, rows: slice, columns: slice, height: int) -> Iterator[tuple[slice, Array]]:
         """The blocks with their rows. A view comes in one piece, whatever the height."""
@@ -58,6 +78,12 @@ def joined(block: Array | list[Array]) -> Array:
     return np.array(block).T if isinstance(block, list) else block
 
 
+def _take_columns(block: Array, columns: slice | Array) -> Array:
+    if isinstance(columns, slice) or isinstance(block, np.ndarray):
+        return block[:, columns]
+    return namespace(block).take(block, columns, axis=1)
+
+
 def as_column(values: Array) -> Dense:
     return Dense((values.shape[0], 1), place_of(values), values[:, None])
 
@@ -73,6 +99,29 @@ class Compressed(NamedTuple):
     data: Array
 
     @property
-    def work(self) -> int:
-        """The dense entries that take NumPy about as long."""
+    def cost(self) -> int:
+        """Cost estimate: a stored entry is about 8 dense ones."""
         return 8 * self.data.shape[0]
+
+    @property
+    def positions(self) -> None:
+        """The columns are in the order of the features; see `Dense`."""
+
+    def columns(self, panel: slice) -> "Compressed":
+        """A panel of the features. For CSR, that takes a pass over all indices and a copy."""
+        xp, shape = self.place.xp, (self.shape[0], panel.stop - panel.start)
+        if shape == self.shape:
+            return self
+        if not self.by_row:
+            indptr = self.indptr[panel.start : panel.stop + 1]
+            entries = slice(int(indptr[0]), int(indptr[-1]))
+            parts = indptr - indptr[0], self.indices[entries], self.data[entries]
+            return Compressed(shape, self.place, False, *parts)
+        # Indices outside X go to the first or the last panel, where they are refused.
+        from_start = self.indices >= panel.start if panel.start else True
+        before_stop = self.indices < panel.stop if panel.stop < self.shape[1] else True
+        (entries,) = xp.nonzero(from_start & before_stop)
+        indptr = xp.searchsorted(entries, xp.astype(self.indptr, entries.dtype))
+        indptr = xp.astype(indptr, self.indices.dtype)
+        parts = indptr, self.indices[entries] - panel.start, self.data[entries]
+        return Compressed(shape, self.place, True, *parts)

@@ -1,76 +1,108 @@
-"""Segmented reductions behind one signature, and the choice between them.
+"""The choice between a reduction's portable form and the engines that make it faster.
 
-An engine is a module with ``add_dense(X, rows, reduction, sums)``, which returns ``sums`` (zeros
-for None) with the rows of X added, and may change them in place. One that takes sparse X also has
-``sum_entries``, which ``sparse.reduce`` describes.
+An engine is a package with two names:
+
+- ``obstacle(X)`` says why it cannot take X, or gives None.
+- ``SPEEDS_UP`` maps a type of reduction and a form of X to the name of one of its modules, which is
+  imported on first use. That has ``reduce(reduction, X, rows)``, which gives the sums. It may also
+  have ``add(reduction, X, rows, sums)``, which adds X to contiguous sums in place and returns them.
 """
 
-import importlib
 import logging
-from functools import cache
 from typing import Any, Literal, TypeAlias, get_args
 
 import numpy as np
 
+from xfscore._core.arrays import Array, copied
+from xfscore._core.extras import imported
 from xfscore._core.matrix import Compressed, Dense
-from xfscore._engines import sparse
-from xfscore._sums import Reduction, Rows, Sums, each, merged_into
+from xfscore._core.rows import Rows
+from xfscore._engines import numba, triton
+from xfscore._reductions.base import (
+    Reduction,
+    Sums,
+    map_fields,
+    merge_by_panels,
+    take_classes,
+    take_columns,
+)
 
 Engine: TypeAlias = Literal["portable", "numba", "triton"]
 ENGINES = get_args(Engine)
+_PACKAGES: dict[Engine, Any] = {"numba": numba, "triton": triton}
 
 # Below this many entries NumPy is done long before Numba has loaded a kernel.
 SMALL = 1 << 17
+# Rows after which each batch gets sums of its own: adding its rows one by one to sums of so many
+# would let rounding errors pile up.
+LONG_STREAM = 1 << 20
 
 _log = logging.getLogger("xfscore")
 
 
-@cache
-def _module(engine: Engine) -> Any:
-    return importlib.import_module(f"{__name__}.{engine}")
+def _obstacle(engine: Engine, reduction: Reduction, X: Dense | Compressed) -> str | None:
+    if engine == "portable":
+        return None
+    package = _PACKAGES[engine]
+    if (type(reduction), type(X)) not in package.SPEEDS_UP:
+        form = "dense" if isinstance(X, Dense) else "sparse"
+        return f"it has no kernel for this score on {form} X"
+    return package.obstacle(X)
 
 
-def _obstacle(engine: Engine, X: Dense | Compressed) -> str | None:
-    if engine == "numba" and X.place.xp is not np:
-        return "it takes NumPy arrays, tables, SciPy matrices and CPU tensors"
-    if engine == "triton":
-        return "it takes dense X" if isinstance(X, Compressed) else _module(engine).obstacle(X)
-    return None
-
-
-def choose(X: Dense | Compressed, wanted: Engine | None, earlier: int) -> Engine:
-    """The engine for X, after ``earlier`` work in its stream. No other call has a say."""
-    engine: Engine
+def choose(
+    reduction: Reduction, X: Dense | Compressed, wanted: Engine | None, earlier_rows: int = 0
+) -> Engine:
+    """The engine for X, after ``earlier_rows`` in its stream. Independent of other calls."""
+    n, on_host = X.shape[0], X.place.xp is np
+    fastest: Engine = "numba" if on_host else "triton"
     if wanted is not None:
-        if obstacle := _obstacle(wanted, X):
+        if obstacle := _obstacle(wanted, reduction, X):
             raise RuntimeError(f"engine={wanted!r} cannot run here: {obstacle}. Leave engine out.")
         engine, reason = wanted, "asked for"
-    elif X.place.xp is np:
-        small = earlier + X.work < SMALL
-        engine, reason = ("portable", "small input") if small else ("numba", "host memory")
-    elif obstacle := _obstacle("triton", X):
-        engine, reason = "portable", f"not triton, since {obstacle}"
+    elif on_host and X.cost * (earlier_rows + n) < SMALL * n:
+        engine, reason = "portable", "small input"
+    elif obstacle := _obstacle(fastest, reduction, X):
+        engine, reason = "portable", f"not {fastest}, since {obstacle}"
     else:
-        engine, reason = "triton", "CUDA memory"
+        engine, reason = fastest, "host memory" if on_host else "CUDA memory"
     _log.debug("%s engine for %d x %d (%s)", engine, *X.shape, reason)
     return engine
 
 
+def _module(engine: Engine, reduction: Reduction, X: Dense | Compressed) -> Any:
+    package = _PACKAGES[engine]
+    return imported(f"{package.__name__}.{package.SPEEDS_UP[type(reduction), type(X)]}")
+
+
+def reduce(engine: Engine, reduction: Reduction, X: Dense | Compressed, rows: Rows) -> Sums:
+    """The sums of X."""
+    if engine != "portable":
+        sums = _module(engine, reduction, X).reduce(reduction, X, rows)
+    elif isinstance(X, Dense):
+        sums = reduction.reduce_dense(X, rows)
+    else:
+        sums = reduction.reduce_sparse(X, rows)
+    return sums if X.positions is None else take_columns(sums, X.positions)
+
+
 def add(
-    engine: Engine, X: Dense | Compressed, rows: Rows, reduction: Reduction, sums: Sums | None
+    engine: Engine,
+    reduction: Reduction,
+    X: Dense | Compressed,
+    rows: Rows,
+    sums: Sums,
+    slots: Array | None = None,
+    earlier_rows: int = 0,
 ) -> Sums:
-    """``sums`` with the rows of X added. They may be changed in place; None stands for zeros."""
-    module, xp = _module(engine), X.place.xp
-    if isinstance(X, Dense) and X.positions is None:
-        return module.add_dense(X, rows, reduction, sums)
-    if sums is not None:
-        # These forms yield sums of their own: for the classes in the batch only.
-        kept = rows.codes[(rows.codes >= 0) & (rows.codes < reduction.classes)]
-        slots = xp.sort(xp.unique_values(kept))
-        codes = xp.where(rows.codes < 0, -1, xp.searchsorted(slots, rows.codes))
-        reduction = reduction._replace(classes=slots.shape[0])
-        return merged_into(sums, add(engine, X, rows._replace(codes=codes), reduction, None), slots)
-    if isinstance(X, Compressed):
-        return sparse.reduce(module, X, rows, reduction)
-    part = module.add_dense(X, rows, reduction, None)
-    return each(lambda f: f if f.shape[1] == 1 else xp.take(f, X.positions, axis=1), part)
+    """New sums for the classes of ``rows``: those of X, and of the earlier rows in ``sums``.
+
+    ``slots`` says where in ``sums`` those classes lie, unless they are all of it.
+    """
+    earlier = sums if slots is None else take_classes(sums, slots)
+    if engine != "portable" and X.positions is None and earlier_rows < LONG_STREAM:
+        module = _module(engine, reduction, X)
+        if hasattr(module, "add"):
+            own = map_fields(copied, sums) if earlier is sums else earlier
+            return module.add(reduction, X, rows, own)
+    return merge_by_panels(reduction, earlier, reduce(engine, reduction, X, rows))

@@ -5,12 +5,12 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 import array_api_compat as compat
 import numpy as np
 
-from xfscore._core.arrays import Array, Place, namespace, to_host
+from xfscore._core.arrays import HOST, Array, namespace, to_host
 from xfscore._core.rows import Rows
 from xfscore._inputs import Batch, labels, vectors
 
 # What y is to a score. With "none", it only says which rows ``ignore_index`` leaves out.
-TargetKind: TypeAlias = Literal["classes", "continuous", "none"]
+TargetKind: TypeAlias = Literal["classes", "continuous", "none", "classes or none"]
 
 
 class Tally(NamedTuple):
@@ -41,17 +41,18 @@ class Targets(NamedTuple):
     tally: Tally
     # For a categorical y: the classes in the order of its categories.
     categories: list[Any] | None = None
+    # What has been taken off a continuous y, so that a device without float64 resolves it.
+    y_offset: float = 0.0
 
 
-def read(batch: Batch, kind: TargetKind, ignored: Any, y_offset: float = 0.0) -> Targets | None:
-    """The targets of a batch; None if no row counts. ``y_offset`` is taken off a continuous y."""
+def read(batch: Batch, kind: TargetKind, ignored: Any, y_offset: float | None) -> Targets | None:
+    """The targets of a batch; None if no row counts. ``y_offset`` is that of earlier batches."""
     place, n, weights = batch.X.place, batch.X.shape[0], batch.weights
     if n == 0:
         return None
     kept = _positive(weights)
     if kind == "continuous":
-        target, kept = _continuous(batch.y, place, ignored, kept, y_offset)
-        return _without_classes(batch, kept, target)
+        return _continuous(batch, ignored, kept, y_offset)
     if batch.y is None:
         return _without_classes(batch, kept)
     factors = labels.factors(batch.y, place, ignored, kept)
@@ -104,23 +105,35 @@ def _positive(weights: Array | None) -> Array | None:
 
 
 def _continuous(
-    y: Any, place: Place, ignored: Any, kept: Array | None, y_offset: float
-) -> tuple[Array, Array | None]:
-    """The target of each row, and which rows count."""
-    xp = place.xp
-    target = vectors.numbers(y, place, "y")
+    batch: Batch, ignored: Any, kept: Array | None, y_offset: float | None
+) -> Targets | None:
+    place = batch.X.place
+    # y is rounded to float32 only after its offset has been taken off, on the host.
+    source = place if place.xp is np or place.real != place.xp.float32 else HOST
+    xp, target = source.xp, vectors.numbers(batch.y, source, "y")
+    if kept is not None and source is not place:
+        kept = to_host(kept)
     if ignored is not None:
-        ignored = labels.as_in(y, ignored)
+        ignored = labels.as_in(batch.y, ignored)
         wanted = ~xp.isnan(target) if labels.is_null(ignored) else target != ignored
         kept = wanted if kept is None else kept & wanted
-    target = target - y_offset if y_offset else target
-    target = target if kept is None else xp.where(kept, target, 0.0)
-    if not xp.all(finite := xp.isfinite(target)):
+    if not xp.all(is_fine := xp.isfinite(target) if kept is None else xp.isfinite(target) | ~kept):
         raise ValueError(
-            f"y is NaN, null or infinite in row {to_host(finite).argmin()}. Drop the rows "
+            f"y is NaN, null or infinite in row {to_host(is_fine).argmin()}. Drop the rows "
             "without a target, or give them a sample_weight of 0."
         )
-    return target, kept
+    if y_offset is None and source is not place:
+        counted = target if kept is None else target[kept]
+        y_offset = float(np.median(counted)) if len(counted) else 0.0
+    target = target - y_offset if y_offset else target
+    target = target if kept is None else xp.where(kept, target, 0.0)
+    if source is not place:
+        if 0 < abs(target).max() < np.finfo(np.float32).smallest_normal:
+            raise ValueError("y has values too small to square. Scale it up.")
+        target = place.put(target, place.real)
+        kept = None if kept is None else place.put(kept, place.index) > 0
+    targets = _without_classes(batch, kept, target)
+    return targets._replace(y_offset=y_offset) if targets and y_offset else targets
 
 
 def read_label(value: Any, name: str) -> Any:

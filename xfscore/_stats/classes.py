@@ -1,28 +1,46 @@
-"""Means and variances by class, and the scores that compare them."""
+"""The statistics of each reduction, with their properties. The scores bring their own methods."""
 
-import os
-import sys
-import warnings
-from collections.abc import Callable
 from typing import Any
 
-from xfscore._core.arrays import Array, namespace, place_of, to_host
-from xfscore._stats import formulas, tails
-from xfscore._stats.labelled import LabelledStats, check_signed, freedom
-from xfscore._stats.results import TestResult
-from xfscore._sums import Moments, divisor
+import numpy as np
+
+from xfscore._core.arrays import Array, namespace
+from xfscore._inputs.labels import plain
+from xfscore._reductions.comoments import ComomentReduction
+from xfscore._reductions.counts import CountReduction
+from xfscore._reductions.moments import MomentReduction, Moments
+from xfscore._scores.groups import check_weights, sample_variance
+from xfscore._scores.summary import Summary
+from xfscore._stats.base import Stats
 
 
-def _caller_level() -> int:
-    """The ``stacklevel`` of the first frame outside the package."""
-    package, frame, level = os.path.dirname(os.path.dirname(__file__)), sys._getframe(1), 1
-    while frame.f_back and frame.f_code.co_filename.startswith(package + os.sep):
-        frame, level = frame.f_back, level + 1
-    return level
+def _counts(data: Summary, sums: Any) -> Array:
+    """The count of each class and feature, also where the features share it."""
+    return sums.count + data.place.zeros(data.panels[-1].stop)
+
+
+class LabelledStats(Stats):
+    """Statistics by class."""
+
+    @property
+    def classes(self) -> np.ndarray:
+        """The labels that have rows, sorted, as a NumPy array of shape (K,)."""
+        snapshot = self._snapshot()
+        labels = [] if snapshot is None else snapshot.classes or [None]
+        objects = np.fromiter(labels, object, len(labels))
+        if any(isinstance(label, tuple) for label in labels):
+            return objects
+        array = np.array(labels)
+        return array if plain(array) == labels else objects
+
+    @property
+    def count(self) -> Array:
+        """The rows, or their weight, of each class and feature; shape (K, ...)."""
+        return self._by_class(_counts)
 
 
 class ClassStats(LabelledStats):
-    """Counts, means and variances by class, for ``fscore``, ``fisher_score`` and ``f_classif``.
+    """Counts, means and variances by class, for ``fscore`` and the other scores of means.
 
     Parameters
     ----------
@@ -31,8 +49,9 @@ class ClassStats(LabelledStats):
     ignore_index : label, optional
         Rows with this label are left out.
     classes : array-like, optional
-        All labels that may occur. With them, an update on the Triton engine does not wait for the
-        device, and what it would have refused is raised by every later use.
+        All labels that may occur. It declares numbers to be classes, however many there are. With
+        it, an update on the Triton engine does not wait for the device, and what it would have
+        refused is raised by every later use.
     engine : {"portable", "numba", "triton"}, optional
         Forces an engine.
 
@@ -46,104 +65,80 @@ class ClassStats(LabelledStats):
     (array([4.]), array(['high', 'low'], dtype='<U4'), array([6., 2.]))
     """
 
-    _kind = Moments
+    reduction = MomentReduction
 
     @property
     def mean(self) -> Array:
         """The mean of each class and feature, NaN where all is omitted; shape (K, ...)."""
-        return self._by_class(lambda sums: sums.shift + sums.linear / sums.count)
+        return self._by_class(lambda _, sums: sums.shift + sums.sum_z / sums.count)
 
     @property
     def variance(self) -> Array:
         """The sample variance of each class and feature, 0 for a single row; shape (K, ...)."""
-        self._check_weights(*self._snapshot())
 
-        def formula(sums: Moments) -> Array:
+        def formula(data: Summary, sums: Moments) -> Array:
+            check_weights(data, sums)
             xp = namespace(sums.count)
-            return xp.where(
-                sums.count > 0, formulas.variance(sums.count, formulas.scatter_of(sums)), xp.nan
-            )
+            return xp.where(sums.count > 0, sample_variance(sums.count, sums.scatter()), xp.nan)
 
         return self._by_class(formula)
 
-    def fscore(self, *, per_class: bool = False, signed: bool = False) -> Array:
-        """The F-score of each feature; see `xfscore.fscore`."""
-        labels, sums = self._checked()
-        scores = self._compare(formulas.fscore_parts, sums, per_class, signed)
-        if len(labels) > 2 and not per_class:
-            self._warn_of_strays(labels, sums)
-        return self._present(scores, labels)
 
-    def fisher_score(self, *, per_class: bool = False, signed: bool = False) -> Array:
-        """The Fisher score of each feature; see `xfscore.fisher_score`."""
-        labels, sums = self._checked()
-        return self._present(self._compare(formulas.fisher_parts, sums, per_class, signed), labels)
+class CountStats(LabelledStats):
+    """Totals and presence by class, for ``chi2`` and the term scores.
 
-    def f_classif(self, *, per_class: bool = False, signed: bool = False) -> TestResult:
-        """The ANOVA F of each feature, and its p-value; see `xfscore.f_classif`."""
-        labels, sums = self._checked()
-        fisher = self._compare(formulas.fisher_parts, sums, per_class, signed)
-        with place_of(fisher).computing():
-            classes, n = freedom(sums, per_class)
-            between, within = divisor(classes - 1), divisor(n - classes)
-            statistic = fisher * (within / between)
-            pvalue = tails.f_tail(statistic, between, within)
-        return TestResult(self._present(statistic, labels), self._present(pvalue, labels))
+    Parameters
+    ----------
+    nan_policy, ignore_index, classes, engine
+        As for `ClassStats`.
 
-    def _compare(
-        self,
-        parts: Callable[..., tuple[Array, Array]],
-        sums: Moments,
-        per_class: bool,
-        signed: bool,
-    ) -> Array:
-        check_signed(per_class, signed)
+    Examples
+    --------
+    >>> import xfscore
+    >>> stats = xfscore.CountStats().update([[2], [1], [0], [0]], ["a", "a", "b", "b"])
+    >>> stats.document_frequency(), stats.chi_square(), stats.chi2().statistic
+    (array([2.]), array([4.]), array([3.]))
+    """
 
-        def formula(sums: Moments) -> Array:
-            classes = formulas.spread(sums, self.nan_policy == "omit", per_class)
-            scores = formulas.ratio(*parts(classes))
-            if signed:
-                return namespace(scores).where(classes.deviation[0, ...] < 0, -scores, scores)
-            return scores
+    reduction = CountReduction
+    target = "classes or none"
 
-        return self._evaluate(formula, sums)
+    @property
+    def total(self) -> Array:
+        """The sum of each class and feature; shape (K, ...)."""
+        return self._by_class(lambda _, sums: sums.total())
 
-    def _checked(self) -> tuple[list[Any], Any]:
-        labels, sums = self._snapshot()
-        self._check_weights(labels, sums)
-        self._check_classes(labels, self._rows_in(sums))
-        return labels, sums
+    @property
+    def present(self) -> Array:
+        """The rows, or their weight, of each class with a feature above 0; shape (K, ...)."""
+        # A NaN that was propagated shows in the sum of z only.
+        return self._by_class(lambda _, sums: sums.present + 0 * sums.sum_z)
 
-    def _check_classes(self, labels: list[Any], n: float, early: bool = False) -> None:
-        super()._check_classes(labels, n, early)
-        if len(labels) > 1 and self._at_most(n, len(labels)):
-            raise ValueError(
-                f"y looks continuous: with {len(labels)} classes in {n:g} rows, every class is a "
-                "single row and has no variance. For a continuous target, use f_regression."
-                + " Weights count as rows."
-                * self._ledger.weighted
-            )
 
-    def _check_weights(self, labels: list[Any], sums: Any) -> None:
-        place = place_of(sums.count)
-        with place.computing():
-            if not (self._ledger.weighted and place.xp.any(light := self._at_most(sums.count, 1))):
-                return
-            several = to_host(place.xp.any(light & (formulas.scatter_of(sums) > 0), axis=1))
-        if several.any():
-            raise ValueError(
-                f"The sample_weight of class {labels[several.argmax()]!r} sums to 1 or less over "
-                "several rows, which leaves no variance. Weights are counts: scale them so that "
-                "their mean is about 1."
-            )
+class RegressionStats(Stats):
+    """Moments of the features and a continuous target, for ``r_regression`` and ``f_regression``.
 
-    def _warn_of_strays(self, labels: list[Any], sums: Moments) -> None:
-        sizes = to_host(namespace(sums.count).max(sums.count, axis=1)).tolist()
-        least, most = min(sizes), max(sizes)
-        if 0 < least < 10 and least < most / 10:
-            warnings.warn(
-                f"Class {labels[sizes.index(least)]!r} has {least:g} rows and the largest has "
-                f"{most:g}. fscore gives each class one vote, so that the noisy mean of this one "
-                "can decide the ranking; fisher_score weighs classes by their size.",
-                stacklevel=_caller_level(),
-            )
+    Parameters
+    ----------
+    nan_policy : {"raise", "propagate", "omit"}
+        Refuse NaN in X, give NaN for its feature, or leave the entry out.
+    ignore_index : number, optional
+        Rows with this target are left out.
+    engine : {"portable", "numba", "triton"}, optional
+        Forces an engine.
+
+    Examples
+    --------
+    >>> import xfscore
+    >>> stats = xfscore.RegressionStats()
+    >>> stats.update([1, 2, 3], [1, 3, 2]).update([4, 5, 6], [5, 4, 6]).r_regression()
+    array([0.88571429])
+    """
+
+    reduction = ComomentReduction
+    target = "continuous"
+
+    @property
+    def count(self) -> Array:
+        """The rows, or their weight, of each feature."""
+        return self._by_class(lambda data, sums: _counts(data, sums)[0, :])

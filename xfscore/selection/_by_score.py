@@ -10,7 +10,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from xfscore import fscore
 from xfscore._core.arrays import to_host
 from xfscore._select import Rule, select
-from xfscore._streaming import as_stream
+from xfscore._stats.streams import as_stream
 from xfscore.selection import _score_funcs
 from xfscore.selection._base import Selector, is_foreign, on_host
 

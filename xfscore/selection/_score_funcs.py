@@ -2,19 +2,14 @@
 
 import inspect
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 from sklearn.utils import Tags
 
-from xfscore import chi2, f_classif, fisher_score, fscore, r_regression, text
+from xfscore._scores.lookup import look_up
 from xfscore._select import unpack
 
 ScoreFunc = Callable[..., Any]
-
-
-def _unwrap(score_func: Any) -> Any:
-    return _unwrap(score_func.func) if isinstance(score_func, partial) else score_func
 
 
 def check_callable(score_func: Any) -> None:
@@ -26,21 +21,20 @@ def check_callable(score_func: Any) -> None:
 
 def option(score_func: Any, name: str) -> Any:
     """What a ``partial`` gives for a keyword, or None."""
-    return score_func.keywords.get(name) if isinstance(score_func, partial) else None
+    return look_up(score_func).keywords.get(name)
 
 
 def tag_input(tags: Tags, score_func: Any) -> Tags:
     """The tags, with the values that the score takes."""
-    function = _unwrap(score_func)
+    score = look_up(score_func).score
     tags.input_tags.allow_nan = option(score_func, "nan_policy") in ("omit", "propagate")
-    tags.input_tags.positive_only = (
-        function is chi2 or getattr(function, "__module__", None) == text.__name__
-    )
+    tags.input_tags.positive_only = score is not None and not score.takes_negative
     return tags
 
 
 def compares_classes(score_func: Any) -> bool:
-    return _unwrap(score_func) in (fscore, fisher_score, f_classif, chi2)
+    score = look_up(score_func).score
+    return score is not None and score.target == "classes"
 
 
 def needs_y(score_func: Any) -> bool:
@@ -53,8 +47,8 @@ def needs_y(score_func: Any) -> bool:
 
 def orient(score_func: Any, scores: Any) -> tuple[Any, bool]:
     """Return the values to rank by, and whether the largest is the best."""
-    function = _unwrap(score_func)
-    return (abs(scores) if function is r_regression else scores), function is not text.term_entropy
+    score = look_up(score_func).score
+    return (scores, True) if score is None else score.ranked_by(scores)
 
 
 def per_feature(result: Any, n_features: int) -> tuple[Any, Any]:

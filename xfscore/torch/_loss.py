@@ -8,8 +8,13 @@ from torch import Tensor
 
 from xfscore._core.arrays import namespace, untraced
 from xfscore._engines import Engine
-from xfscore._stats import ClassStats, NanPolicy, formulas, gradients
-from xfscore._sums import each
+from xfscore._reductions import gradients
+from xfscore._reductions.base import map_fields
+from xfscore._reductions.moments import MomentReduction, Moments
+from xfscore._scores import summary
+from xfscore._scores.anova import Spread
+from xfscore._scores.classes import reject_continuous_y
+from xfscore._state.settings import NanPolicy, Settings
 
 
 @untraced
@@ -62,21 +67,29 @@ def fscore_loss(
         raise TypeError(f"X is a {type(X).__name__}. Pass a tensor, or use xfscore.fscore.")
     if not 0 < eps < inf:
         raise ValueError(f"eps={eps!r} leaves constant features undefined. Pass a positive number.")
-    stats = ClassStats(nan_policy=nan_policy, ignore_index=ignore_index, engine=engine)
-    stats._add(X, y, None, differentiable=True, screen=False)
-    dtype = torch.promote_types(X.dtype, torch.float32)
-    sums: Any = stats._sums
-    sizes = [] if sums is None else namespace(sums.count).max(sums.count, axis=1).tolist()
-    if sum(size > 1 for size in sizes) < 2:
+    settings = Settings.read(
+        MomentReduction, "classes", nan_policy=nan_policy, ignore_index=ignore_index, engine=engine
+    )
+    dtype, batch = torch.promote_types(X.dtype, torch.float32), settings.read_batch(X, y, None)
+    targets = settings.read_targets(batch)
+    if targets is None:
         return gradients.stored(X)[0][:0].sum(dtype=dtype)
+    # A batch of integer labels may well hold few rows of each class.
+    if targets.classes and isinstance(targets.classes[0], float):
+        reject_continuous_y(targets.classes, targets.tally)
+    data = summary.of_batch(settings, batch, targets, X if X.requires_grad else None)
 
-    def formula(sums: Any) -> Any:
-        xp, gaps = namespace(sums.count), stats.nan_policy == "omit" or min(sizes) < 2
-        if gaps:
-            several = sums.count > 1
-            sums = each(lambda field: xp.where(several, field, 0.0), sums)
-        between, within = formulas.fscore_parts(formulas.spread(sums, gaps))
-        within = within + eps
-        return within / (between + within)
+    def formula(sums: Moments) -> tuple[Any, Any]:
+        xp, has_several = namespace(sums.count), sums.count > 1
+        some_empty = data.omit or not xp.all(has_several)
+        if some_empty:
+            sums = map_fields(lambda field: xp.where(has_several, field, 0.0), sums)
+        between, within = Spread.of(sums, some_empty).unweighted()
+        return (within + eps) / (between + within + eps), sums.count
 
-    return torch.as_tensor(stats._evaluate(formula, sums).mean(), dtype=dtype, device=X.device)
+    with data.place.computing():
+        losses, count = data.evaluate(formula)
+    xp = namespace(count)
+    if xp.count_nonzero(xp.any(count > 1, axis=1)) < 2:
+        return gradients.stored(X)[0][:0].sum(dtype=dtype)
+    return torch.as_tensor(losses.mean(), dtype=dtype, device=X.device)

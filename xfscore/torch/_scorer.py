@@ -12,13 +12,13 @@ import torch
 from torch import Tensor, nn
 
 from xfscore._core.arrays import HOST, to_host
+from xfscore._core.choices import check_choice
 from xfscore._inputs import vectors
-from xfscore._scores import fscore
-from xfscore._stats import RegressionStats
+from xfscore._scores.anova import fscore
+from xfscore._state.ranks import Ranks
 from xfscore._stats.base import Stats
-from xfscore._stats.checks import check_choice
-from xfscore._stats.distributed import Ranks
-from xfscore._streaming import as_stream
+from xfscore._stats.classes import RegressionStats
+from xfscore._stats.streams import as_stream
 from xfscore.torch._layers import ChannelDim, find
 from xfscore.torch._outputs import POOLS, Pool, rows_of
 
@@ -139,7 +139,9 @@ class LayerScorer:
         )
         ignore_index = int(PADDING) if default else ignore_index
         for name in self._layers:
-            self.stats[name], self._finish = as_stream(score_func, ignore_index=ignore_index)
+            self.stats[name], self._finish = as_stream(
+                score_func, keep_classes=True, ignore_index=ignore_index
+            )
         # A wrong keyword of a partial would otherwise show only after the sweep.
         self._finish(type(self.stats[name])().update([1, 2, 4, 8], [0, 0, 1, 1]))
         # No class is -100 by accident, but a continuous target can be.

@@ -11,8 +11,8 @@ import torch
 from torch import Tensor, nn
 from tqdm.auto import tqdm
 
-from xfscore._scores import fscore
-from xfscore._stats.distributed import Ranks
+from xfscore._scores.anova import fscore
+from xfscore._state.ranks import Ranks
 from xfscore.torch._layers import ChannelDim, modules_of
 from xfscore.torch._outputs import Pool
 from xfscore.torch._scorer import PADDING, LayerScorer, copies, naming

@@ -1,216 +1,27 @@
-"""The Numba engine: cuts the work into tasks for serial kernels that release the GIL.
+"""The Numba engine: serial kernels that release the GIL, on one pool of threads.
 
-Only the cut into row parts changes the order of a sum, and it depends on the input alone. Columns
-and classes are shared out by the number of threads.
+Numba itself is imported with the first module that needs it.
 """
-
-from itertools import pairwise, product
-from typing import Any
 
 import numpy as np
 
-from xfscore._core.arrays import BFLOAT16, HOST
-from xfscore._core.compressed import outside
-from xfscore._core.matrix import BLOCK_ENTRIES, Compressed, Dense, joined
-from xfscore._core.threads import run_all, spans, thread_count
-from xfscore._engines.numba import dense, sparse
-from xfscore._engines.numba.simd import LANES
-from xfscore._sums import (
-    Comoments,
-    Counts,
-    Reduction,
-    Rows,
-    Sums,
-    columns,
-    each,
-    merged,
-    pooled,
-    sorted_rows,
-)
+from xfscore._core.extras import imported
+from xfscore._core.matrix import Compressed, Dense
+from xfscore._reductions.comoments import ComomentReduction
+from xfscore._reductions.counts import CountReduction
+from xfscore._reductions.moments import MomentReduction
 
-# Entries that are worth waking another thread for.
-TASK_ENTRIES = 1 << 19
-# Columns whose sums, for one class, fit the first-level cache beside the rows.
-PANEL = 512
-# Row parts that are under way together, so that their memory does not grow with the rows.
-WAVE = 8
-
-_ABSENT, _ADJACENT = np.empty(0), np.empty(0, np.int64)
+SPEEDS_UP = {
+    (MomentReduction, Dense): "dense_tasks",
+    (MomentReduction, Compressed): "sparse_tasks",
+    (ComomentReduction, Dense): "dense_tasks",
+    (ComomentReduction, Compressed): "sparse_tasks",
+    (CountReduction, Dense): "dense_tasks",
+    (CountReduction, Compressed): "sparse_tasks",
+}
 
 
-def _variant(rows: Rows, reduction: Reduction) -> tuple[bool, bool, bool, bool]:
-    kind = reduction.kind
-    return kind is Comoments, kind is Counts, rows.weights is not None, reduction.omit
-
-
-def _row_arguments(rows: Rows) -> list[np.ndarray]:
-    return [_ABSENT if field is None else np.ascontiguousarray(field) for field in rows]
-
-
-def _power_of_two(most: float) -> int:
-    return 1 << max(int(most).bit_length() - 1, 0)
-
-
-def _add_block(
-    block: Any, rows: Rows, reduction: Reduction, sums: Sums, order: dense.Order
-) -> None:
-    """Runs the kernel on a 2-D array, or on a list of its columns."""
-    (classes, d), starts = sums.shift.shape, _ADJACENT
-    if isinstance(block, list) and order != "class":
-        starts, X = np.array([column.ctypes.data for column in block]), block[0][:, None]
-    else:
-        X = joined(block)
-        if X.strides[1] != X.itemsize and d > 1:
-            if order == "class":
-                X = np.ascontiguousarray(X)
-            else:
-                starts = X.ctypes.data + X.strides[1] * np.arange(d)
-    name, n = "bfloat16" if X.dtype == BFLOAT16 else _name(X.dtype), len(X)
-    X = X.view(np.uint16) if name in ("float16", "bfloat16") else X
-    panel = LANES if len(starts) else min(-(-d // LANES) * LANES, PANEL)
-    staged = 8 * len(sums) * panel
-    if order == "class":
-        scratch, indices = staged, classes + min(n, dense.SORTED_ROWS) + dense.AHEAD
-    else:
-        scratch = dense.PACKED_BYTES + classes * staged
-        indices = LANES + (n + (n // dense.PACKED_ROWS + 1) * classes if order == "chunk" else 0)
-    dense.kernel(name, X.dtype, *_variant(rows, reduction), order)(
-        X,
-        starts,
-        *_row_arguments(rows),
-        tuple(sums),
-        panel,
-        np.empty(scratch + 64, np.uint8),
-        np.empty(dense.ADDRESSES + indices, np.int64),
-    )
-
-
-def _order(X: Dense, classes: int) -> dense.Order:
-    n, d = X.shape
-    if n < classes or not (
-        X.by_column or d <= 48 or (classes > 1 and classes * d <= 4096 and d < 256)
-    ):
-        return "class"
-    return "chunk" if classes == 1 or (X.by_column and classes <= 32 and d >= 4 * LANES) else "row"
-
-
-def _name(dtype: np.dtype) -> str:  # type: ignore[type-arg]
-    """``dtype.name``, which NumPy takes microseconds to work out."""
-    kind = {"f": "float", "i": "int", "u": "uint"}.get(dtype.kind)
-    return f"{kind}{8 * dtype.itemsize}" if kind else "bool"
-
-
-def _row_parts(X: Dense, classes: int, by_class: bool) -> int:
-    """How many parts of the rows get sums of their own, which then have to be merged."""
-    n, d = X.shape
-    # Parts balance the threads, though columns that lie apart are better shared out themselves.
-    # They also bound the length of each sum.
-    balanced = 1 if X.by_column and X.divisible else min(n * d / (4 * TASK_ENTRIES), WAVE)
-    wanted = max(balanced, n / (1 << 18))
-    cheap = min(n / (classes * 2048), wanted)
-    # Columns that cannot be shared out leave the rows as the only work for a second thread.
-    undivided = not X.divisible or d < (2 * LANES if X.by_column and not by_class else PANEL)
-    needed = min(n / (classes * 16), n * max(d, LANES) / TASK_ENTRIES, 2) if undivided else 1
-    return _power_of_two(max(cheap, needed))
-
-
-def _width(X: Dense, classes: int, parts: int, height: int) -> int:
-    """The columns of a task."""
-    n, d = X.shape
-    if not X.divisible:
-        return d
-    if X.view is None:
-        # A block must have rows enough to repay the staging of its classes.
-        width = BLOCK_ENTRIES // (height if X.by_column else min(height, 32 * classes))
-        width = width if X.by_column else min(max(width, PANEL // 4), 8 * PANEL)
-    else:
-        tasks = min(
-            -(-thread_count() * (4 if X.by_column else 1) // parts),
-            n * d // parts // TASK_ENTRIES or 1,
-        )
-        width = min(max(d // tasks, 0 if X.by_column else PANEL // 4), 32 * PANEL)
-    return min(max(-(-width // LANES), 1) * LANES, d)
-
-
-def add_dense(X: Dense, rows: Rows, reduction: Reduction, sums: Sums | None) -> Sums:
-    (n, d), classes = X.shape, reduction.classes
-    order = _order(X, classes)
-    if X.view is not None and n * max(d, LANES) < 2 * TASK_ENTRIES:
-        sums = reduction.zeros(HOST, d) if sums is None else sums
-        _add_block(X.view, rows, reduction, sums, order)
-        return sums
-    parts = spans(n, -(-n // _row_parts(X, classes, order == "class")))
-    if len(parts) == 1:
-        stack = each(lambda field: field[None], reduction.zeros(HOST, d) if sums is None else sums)
-        _add_parts(X, rows, reduction, stack, parts, order)
-        return each(lambda field: field[0], stack)
-    for wave in spans(len(parts), WAVE):
-        size = wave.stop - wave.start
-        stack = reduction._replace(classes=size * classes).zeros(HOST, d)
-        stack = type(stack)(*(field.reshape(size, classes, -1) for field in stack))
-        _add_parts(X, rows, reduction, stack, parts[wave], order)
-        sums = pooled(stack) if sums is None else merged(sums, pooled(stack))
-    assert sums is not None
-    return sums
-
-
-def _add_parts(
-    X: Dense, rows: Rows, reduction: Reduction, stack: Sums, parts: list[slice], order: dense.Order
-) -> None:
-    """Adds each part of the rows to its own sums, which are stacked on a first axis."""
-    width = _width(X, reduction.classes, len(parts), parts[0].stop - parts[0].start)
-    before = None if reduction.omit else stack.count.copy()
-
-    def run(task: tuple[int, slice]) -> None:
-        part, panel = task
-        local = columns(each(lambda field: field[part], stack), panel)
-        if before is not None and panel.start:  # The first panel keeps the count for all.
-            local = local._replace(count=before[part].copy())
-        for span, block in X.blocks(parts[part], panel, max(BLOCK_ENTRIES // width, 1)):
-            _add_block(block, rows.part(span), reduction, local, order)
-
-    run_all(run, list(product(range(len(parts)), spans(X.shape[1], width))))
-
-
-def sum_entries(X: Compressed, rows: Rows, reduction: Reduction, long: bool) -> Sums:
-    """See ``sparse.reduce`` beside the engines."""
-    (n, d), classes, stored = X.shape, reduction.classes, len(X.data)
-    shares = min(16 * thread_count(), stored // (TASK_ENTRIES // 4)) or 1
-    if X.by_row:
-        # Rows go class by class, so that one class's sums stay in cache. With few classes, parts
-        # of the rows stand in for more of them.
-        parts = _power_of_two(min(16 / classes, stored / (16 * classes * d), stored / TASK_ENTRIES))
-        codes = rows.codes
-        if parts > 1:
-            codes = np.where(codes < 0, -1, codes + np.arange(n) * parts // n * classes)
-        lines, bounds = sorted_rows(codes, parts * classes)
-        cuts = bounds[np.searchsorted(bounds, np.linspace(bounds[0], bounds[-1], shares + 1))]
-        rows = rows._replace(codes=codes)
-    else:
-        # Threads at neighbouring columns would write to the same lines of the cache.
-        parts, lines, shares = 1, np.arange(d), min(shares, max(thread_count(), d // 64))
-        cuts = np.append(np.searchsorted(X.indptr, np.arange(shares) * stored // shares), d)
-    sums = reduction._replace(classes=parts * classes).zeros(HOST, d)
-    flat = tuple(field.reshape(-1) for field in sums)
-    errors = tuple(np.zeros(long * field.size) for field in flat)
-    variant = X.by_row, *_variant(rows, reduction), long
-    kernel = sparse.kernel(X.indices.dtype, X.data.dtype, *variant)
-    arguments = _row_arguments(rows)
-
-    def run(cut: tuple[int, int]) -> bool:
-        # The kernel reads before it writes, which would fault each fresh page in twice.
-        share: Any = np.s_[:, slice(*cut)]
-        if X.by_row:
-            share = np.s_[rows.codes[lines[cut[0]]] : rows.codes[lines[cut[1] - 1]] + 1, :]
-        sums[2][share] = sums[3][share] = 0
-        line = np.zeros(d if X.by_row else n, X.data.dtype)
-        return kernel(
-            X.indptr, X.indices, X.data, lines[slice(*cut)], *arguments, d, flat, errors, line
-        )
-
-    if not all(run_all(run, list(pairwise(np.unique(cuts))))):
-        raise outside(X)
-    for field, error in zip(flat, errors, strict=True):
-        if error.any():
-            field += error
-    return sums if parts == 1 else each(lambda f: f.reshape(parts, classes, -1).sum(axis=0), sums)
+def obstacle(X: Dense | Compressed) -> str | None:
+    if X.place.xp is not np:
+        return "it takes NumPy arrays, tables, SciPy matrices and CPU tensors"
+    return imported(f"{__name__}.compiler").obstacle()

@@ -8,8 +8,15 @@ from functools import cache
 import array_api_compat as compat
 
 from xfscore._core.matrix import Dense
-from xfscore._engines.triton.memory import packed
-from xfscore._sums import Reduction, Rows, Sums, each
+from xfscore._reductions.comoments import ComomentReduction
+from xfscore._reductions.counts import CountReduction
+from xfscore._reductions.moments import MomentReduction
+
+SPEEDS_UP = {
+    (MomentReduction, Dense): "launch",
+    (ComomentReduction, Dense): "launch",
+    (CountReduction, Dense): "launch",
+}
 
 
 def _interpreting() -> bool:
@@ -56,14 +63,3 @@ def _device_obstacle(index: int) -> str | None:
     except Exception as error:  # Such as missing Python headers: Triton has no one type for it.
         return f"Triton cannot build its driver ({error})"
     return None
-
-
-def add_dense(X: Dense, rows: Rows, reduction: Reduction, sums: Sums | None) -> Sums:
-    from xfscore._engines.triton.launch import add_block
-
-    sums = reduction.zeros(X.place, X.shape[1]) if sums is None else each(packed, sums)
-    for span, block in X.all_blocks():
-        add_block(
-            block, X.place, rows if block.shape == X.shape else rows.part(span), reduction, sums
-        )
-    return sums

@@ -1,23 +1,41 @@
-"""Launches the kernels for one block of rows, without waiting for the device."""
+"""Launches the kernels of shifted sums, without waiting for the device."""
 
 from xfscore._core.arrays import Array, Place, is_tensor
+from xfscore._core.matrix import Dense
+from xfscore._core.rows import Rows, sort_by_class
 from xfscore._engines.triton import kernels, plan
 from xfscore._engines.triton.memory import launching, packed, pointer, strides
-from xfscore._sums import Counts, Reduction, Rows, Sums, sorted_rows
+from xfscore._reductions.base import Reduction, Sums, map_fields
+from xfscore._reductions.counts import Counts
 
 # Columns that one program merges: two for each thread of four warps.
 MERGED_COLUMNS = 256
 
 
+def reduce(reduction: Reduction, X: Dense, rows: Rows) -> Sums:
+    return add(reduction, X, rows, reduction.zeros(X.place, rows.n_classes, X.shape[1]))
+
+
+def add(reduction: Reduction, X: Dense, rows: Rows, sums: Sums) -> Sums:
+    sums = map_fields(packed, sums)
+    for span, block in X.all_blocks():
+        local = rows if block.shape == X.shape else rows.take(span)
+        add_block(block, X.place, local, reduction, sums)
+    return sums
+
+
 def add_block(X: Array, place: Place, rows: Rows, reduction: Reduction, sums: Sums) -> None:
     """Adds the rows of a strided matrix to contiguous sums."""
-    xp, (n, d), classes, origin = place.xp, X.shape, reduction.classes, pointer(X)
-    codes, weights, target = (None if field is None else packed(field) for field in rows)
+    xp, (n, d), classes, origin = place.xp, X.shape, rows.n_classes, pointer(X)
+    codes, weights, target = (
+        None if field is None else packed(field)
+        for field in (rows.codes, rows.weights, rows.target)
+    )
     weighted, interpreted = weights is not None, is_tensor(X) and not (X.is_cuda or X.is_meta)
     block = plan.Block(n, d, *strides(X), X.itemsize, origin.data_ptr(), weighted, interpreted)
-    tiling, cut = plan.plan(block, reduction)
+    tiling, cut = plan.plan(block, reduction, classes)
     pieces = cut.pieces(n, classes)
-    listing, bounds = (codes, codes) if cut.scan else sorted_rows(codes, classes)
+    listing, bounds = (codes, codes) if cut.scan else sort_by_class(codes, classes)
     parts = xp.empty((pieces, len(sums), d), dtype=place.real, device=place.device)
     earlier = sums.count if reduction.omit else xp.asarray(sums.count, copy=True)
     shared = {
@@ -27,7 +45,7 @@ def add_block(X: Array, place: Place, rows: Rows, reduction: Reduction, sums: Su
         "classes": classes,
         "log_length": cut.log_length,
         "scan": int(cut.scan),
-        "COUNTS": reduction.kind is Counts,
+        "COUNTS": reduction.fields is Counts,
         "OMIT": reduction.omit,
         "enable_fp_fusion": False,
     }

@@ -2,7 +2,8 @@
 
 from typing import NamedTuple
 
-from xfscore._sums import Moments, Reduction
+from xfscore._reductions.base import Reduction
+from xfscore._reductions.moments import Moments
 
 # All that a thread can have. Left to itself, the assembler takes fewer and spills.
 REGISTERS = 255
@@ -94,10 +95,10 @@ def _log_above(value: float) -> int:
     return max(int(value) - 1, 0).bit_length()
 
 
-def plan(block: Block, reduction: Reduction) -> tuple[Tiling, Cut]:
+def plan(block: Block, reduction: Reduction, classes: int) -> tuple[Tiling, Cut]:
     shape = INTERPRETED if block.interpreted else SHAPES[block.layout]
     tiling = _tiling(block, reduction, shape)
-    return tiling, _cut(block, reduction, shape, tiling)
+    return tiling, _cut(block, reduction, classes, shape, tiling)
 
 
 def _tiling(block: Block, reduction: Reduction, shape: Shape) -> Tiling:
@@ -108,13 +109,13 @@ def _tiling(block: Block, reduction: Reduction, shape: Shape) -> Tiling:
         group = 1
     per_thread = group if group > 1 else min(shape.per_thread, 4, 16 // block.itemsize)
     rows = 32 * shape.warps * (shape.per_thread if block.interpreted else per_thread) // columns
-    plain = reduction.kind is Moments and not (reduction.omit or block.weighted)
+    plain = reduction.fields is Moments and not (reduction.omit or block.weighted)
     registers = shape.registers if plain and group * block.itemsize == 16 else REGISTERS
     return Tiling(group, columns, max(rows, 1), shape.depth, shape.warps, registers)
 
 
-def _cut(block: Block, reduction: Reduction, shape: Shape, tiling: Tiling) -> Cut:
-    n, d, classes, step = block.n, block.d, reduction.classes, tiling.rows * tiling.depth
+def _cut(block: Block, reduction: Reduction, classes: int, shape: Shape, tiling: Tiling) -> Cut:
+    n, d, step = block.n, block.d, tiling.rows * tiling.depth
     scan = classes <= shape.few or (classes * n * d <= VISITS and not block.interpreted)
     sharing = classes if scan else 1
     length: float = shape.entries // tiling.columns * sharing
@@ -122,6 +123,6 @@ def _cut(block: Block, reduction: Reduction, shape: Shape, tiling: Tiling) -> Cu
         # Smaller input gets shorter pieces, down to where merging one takes as long as its rows.
         length = max(min(length, n * sharing * -(-d // tiling.columns) / PROGRAMS), 8 * step)
     scratch = max(SCRATCH_SHARE * n * d * block.itemsize, SCRATCH_FLOOR)
-    length = max(length, n * sharing * d * 8 * len(reduction.kind._fields) / scratch)
+    length = max(length, n * sharing * d * 8 * len(reduction.fields._fields) / scratch)
     # The kernel counts a piece's rows in float32.
     return Cut(scan, min(_log_above(length), 24))

@@ -1,0 +1,31 @@
+"""Arithmetic that formulas and reductions share."""
+
+from math import prod
+
+from xfscore._core.arrays import Array, namespace, place_of, take_rows
+
+
+def safe_denominator(values: Array) -> Array:
+    """The values with 1 in place of 0, to divide numerators that are 0 there."""
+    return namespace(values).where(values > 0, values, 1.0)
+
+
+def veltkamp_split(values: Array) -> tuple[Array, Array]:
+    """Each float64 as a sum of two with at most 26 significant bits, whose products are exact."""
+    scaled = values * (2.0**27 + 1)
+    high = scaled - (scaled - values)
+    return high, values - high
+
+
+def at_heaviest(weights: Array, values: Array) -> Array:
+    """The values where the weights are largest along axis 0, which is kept with length 1."""
+    place = place_of(weights)
+    xp = place.xp
+    heaviest = xp.argmax(weights, axis=0, keepdims=True)
+    shape = (1, *values.shape[1:])
+    if heaviest.shape[-1] > 1:
+        return xp.take_along_axis(values, xp.broadcast_to(heaviest, shape), axis=0)
+    # All features share their weights, and whole rows are quicker to pick than entries.
+    size = prod(heaviest.shape)
+    rows = xp.reshape(heaviest, (-1,)) * size + place.arange(size)
+    return xp.reshape(take_rows(xp.reshape(values, (-1, shape[-1])), rows), shape)

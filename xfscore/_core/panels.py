@@ -1,0 +1,71 @@
+"""Work on a panel of columns at a time, so that only the results are held for all of them."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from xfscore._core.arrays import Array, Place
+from xfscore._core.threads import run_all
+
+# Cells (classes times features) whose sums and temporaries stay in the host's cache.
+CACHED_CELLS = 1 << 16
+
+
+def cut(d: int, width: int) -> list[slice]:
+    """Panels of at most ``width`` of the d columns.
+
+    All are equally wide, and the last overlaps its neighbour if it must. Every column then goes
+    through the same arithmetic, so that identical columns tie.
+    """
+    if width >= d:
+        return [slice(0, d)]
+    even = -(-d // -(-d // width))
+    width = min(-(-even // 16) * 16, width)  # Whole cache lines.
+    starts = [*range(0, d - width, width), d - width]
+    return [slice(start, start + width) for start in starts]
+
+
+def cached_width(n_classes: int, d: int) -> int:
+    """The columns whose sums stay in the host's cache; all d if two panels would not pay."""
+    width = max(CACHED_CELLS // n_classes, 128)
+    return width if d >= 2 * width else d
+
+
+def map_panels(
+    function: Callable[[slice], Sequence[Array]], panels: list[slice], place: Place
+) -> Sequence[Array]:
+    """The arrays that a function gives for each panel, joined along their last axis.
+
+    A last axis of length 1 stands for all columns, and stays so. The host's threads share the
+    panels out. If the function gives no arrays for some panel, the result is of no use.
+    """
+    if len(panels) == 1:
+        return function(panels[0])
+    width, d = panels[0].stop, panels[-1].stop
+
+    def is_shared(part: Array) -> bool:
+        return part.shape[-1] != width
+
+    if place.xp is not np:
+        overlap = len(panels) * width - d
+        return [
+            last if is_shared(last) else place.xp.concat([*parts, last[..., overlap:]], axis=-1)
+            for *parts, last in zip(*map(function, panels), strict=False)
+        ]
+
+    # Freeing one large array makes glibc keep a panel's temporaries for reuse. Otherwise it returns
+    # them to the system after each panel, which can triple the time.
+    np.empty(1 << 23, np.uint8)
+    joined: dict[int, np.ndarray] = {}
+
+    def fill(panel: slice) -> None:
+        for position, part in enumerate(function(panel)):
+            if is_shared(part):
+                joined[position] = part
+                continue
+            if position not in joined:  # Of two threads that get here, setdefault lets one win.
+                joined.setdefault(position, np.empty((*part.shape[:-1], d), part.dtype))
+            joined[position][..., panel] = part
+
+    run_all(fill, panels)
+    return [joined[position] for position in range(len(joined))]

@@ -1,0 +1,175 @@
+"""What a reduction is: the one pass over X, which yields sums by class and feature."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from itertools import accumulate
+from typing import Any, ClassVar, NamedTuple, TypeAlias
+
+import numpy as np
+
+from xfscore._core.arrays import HOST, Array, Place, namespace, place_of, take_rows, to_host
+from xfscore._core.matrix import Compressed, Dense
+from xfscore._core.panels import cached_width, cut, map_panels
+from xfscore._core.rows import Rows
+
+# A named tuple of float arrays. Each has the classes on its first axis and the features on its
+# last, where a length of 1 stands for all features. Axes between, such as bins, are the
+# reduction's own. The first field is ``count``, the weight of each class's rows: its shape is
+# (K, 1), or (K, d) where NaN is omitted.
+Sums: TypeAlias = Any
+
+# Sums up to this size are held at once on a device, and for sparse X.
+_LARGE_BYTES = 1 << 28
+
+
+def map_fields(function: Callable[..., Array], first: Sums, *others: Sums) -> Sums:
+    return type(first)(*map(function, first, *others))
+
+
+def moved_to(sums: Sums, place: Place) -> Sums:
+    if place_of(sums.count) == place:
+        return sums
+    return map_fields(lambda field: place.put(field, place.real), sums)
+
+
+def take_classes(sums: Sums, classes: slice | Array) -> Sums:
+    """Some of the classes: views for a slice, and copies for an array of positions."""
+    if isinstance(classes, slice):
+        return map_fields(lambda field: field[classes, ...], sums)
+    return map_fields(lambda field: take_rows(field, classes), sums)
+
+
+def take_columns(sums: Sums, columns: slice | Array) -> Sums:
+    """Some of the features: views for a slice, and copies for an array of positions."""
+
+    def take(field: Array) -> Array:
+        if field.shape[-1] == 1:
+            return field
+        if isinstance(columns, slice):
+            return field[..., columns]
+        return namespace(field).take(field, columns, axis=-1)
+
+    return map_fields(take, sums)
+
+
+class Fault(NamedTuple):
+    """Why X is refused. The message has ``{columns}`` where the caller's names for them go."""
+
+    message: str
+    columns: list[int]
+
+    @classmethod
+    def where(cls, flagged: Array, message: str) -> "Fault | None":
+        """The fault of the flagged features; None if there are none."""
+        columns = np.flatnonzero(to_host(flagged)).tolist()
+        return cls(message, columns) if columns else None
+
+
+@dataclass(frozen=True)
+class Reduction(ABC):
+    """A kind of sums: its fields, its portable form, how two sets merge and what they reveal.
+
+    A subclass needs ``fields`` and `reduce_dense`. The other defaults suit plain sums.
+    """
+
+    # Whether the rows in which a feature is NaN are left out of its sums.
+    omit: bool = False
+
+    # The named tuple of the sums.
+    fields: ClassVar[Any]
+    # Whether the sums of some rows merge with those of others. If not, only one call can score.
+    mergeable: ClassVar[bool] = True
+    takes_negative: ClassVar[bool] = True
+
+    def zeros(self, place: Place, n_classes: int, d: int) -> Sums:
+        """The sums of no rows."""
+        count = place.zeros(n_classes, d if self.omit else 1)
+        return self.fields(count, *(place.zeros(n_classes, d) for _ in self.fields._fields[1:]))
+
+    @abstractmethod
+    def reduce_dense(self, X: Dense, rows: Rows) -> Sums:
+        """The portable form: the sums of X, through the array API and on X's device."""
+
+    def reduce_sparse(self, X: Compressed, rows: Rows) -> Sums:
+        """The portable form for sparse X."""
+        raise TypeError("X is sparse, but this score takes dense X only.")
+
+    def merge(self, a: Sums, b: Sums) -> Sums:
+        """The sums of the rows of both, which hold the same classes. Neither is changed."""
+        return map_fields(lambda x, y: x + y, a, b)
+
+    def pool(self, sums: Sums) -> Sums:
+        """All that lies along axis 0, merged. That axis is removed."""
+        *_, total = accumulate(_unstack(sums), self.merge)
+        return map_fields(lambda field: field[0, ...], total)
+
+    def rest(self, sums: Sums) -> Sums:
+        """For each class, the sums of all other classes."""
+        classes, xp = _unstack(sums), namespace(sums.count)
+        nothing = map_fields(xp.zeros_like, classes[0])
+        before = accumulate(classes[:-1], self.merge, initial=nothing)
+        after = list(accumulate(classes[:0:-1], self.merge, initial=nothing))[::-1]
+        return map_fields(lambda *parts: xp.concat(parts), *map(self.merge, before, after))
+
+    def is_finite(self, sums: Sums) -> Array:
+        """For each feature, whether X was free of NaN and infinity."""
+        xp = namespace(sums.count)
+        total = sum(xp.sum(field, axis=tuple(range(field.ndim - 1))) for field in sums)
+        return xp.isfinite(total)
+
+    def find_fault(self, sums: Sums, nan_policy: str) -> Fault | None:
+        """What the sums show to be wrong with X, so that it is refused."""
+        if nan_policy == "propagate":
+            return None
+        cause = "infinity or values too large to square in {columns}"
+        if nan_policy == "omit":
+            message = f"X has {cause}. Replace them, with NaN to have them left out."
+        else:
+            message = (
+                f"X has NaN, {cause}. Pass nan_policy='omit' to leave NaN out, or replace them."
+            )
+        return Fault.where(~self.is_finite(sums), message)
+
+    def find_range_fault(self, sums: Sums, weight: float) -> Fault | None:
+        """The features whose scores would underflow or overflow; ``weight`` is that of all rows."""
+        return None
+
+    def panel_width(self, X: Dense | Compressed, n_classes: int) -> int:
+        """How many columns one call reduces and scores at a time."""
+        n, d = X.shape
+        cheap_to_cut = isinstance(X, Dense) and X.divisible and X.positions is None
+        # With few rows in a class, writing all the sums to memory costs as much as reading X.
+        if cheap_to_cut and X.place.xp is np and n < 128 * n_classes:
+            return cached_width(n_classes, d)
+        return max(_LARGE_BYTES // (n_classes * cell_bytes(self)), 1)
+
+
+def _unstack(sums: Sums) -> list[Sums]:
+    return [take_classes(sums, slice(i, i + 1)) for i in range(sums.count.shape[0])]
+
+
+@cache
+def cell_bytes(reduction: Reduction) -> int:
+    """The bytes of the sums for one class and feature."""
+    return sum(field[..., 1:].nbytes for field in reduction.zeros(HOST, 1, 2))
+
+
+def panels_of(sums: Sums) -> list[slice]:
+    """The panels in which to work on sums that are held whole."""
+    d = max(field.shape[-1] for field in sums)
+    on_host = isinstance(sums.count, np.ndarray)
+    return cut(d, cached_width(sums.count.shape[0], d) if on_host else d)
+
+
+def merge_by_panels(reduction: Reduction, a: Sums, b: Sums) -> Sums:
+    """``reduction.merge``, with temporaries of a panel's size only."""
+    panels = panels_of(a)
+    if len(panels) == 1:
+        return reduction.merge(a, b)
+
+    def merge(panel: slice) -> Sums:
+        return reduction.merge(take_columns(a, panel), take_columns(b, panel))
+
+    return type(a)(*map_panels(merge, panels, HOST))

@@ -1,0 +1,121 @@
+"""The first two moments of each class and feature, for means and variances."""
+
+from collections.abc import Callable
+from math import sqrt
+from typing import NamedTuple
+
+import numpy as np
+
+from xfscore._core.arithmetic import at_heaviest, safe_denominator
+from xfscore._core.arrays import Array, namespace, place_of, to_host
+from xfscore._reductions import entries, tiles
+from xfscore._reductions.base import Fault, take_columns
+from xfscore._reductions.shifted import TOLERATED_LOSS, ShiftedReduction, Tiles
+
+
+class Moments(NamedTuple):
+    """With weights w and z = x - shift: the sums of w, w z and w z^2.
+
+    Where the values are all equal, the shift is that value, and the sums of z are exactly zero.
+    """
+
+    count: Array  # type: ignore[assignment]
+    shift: Array
+    sum_z: Array
+    sum_z2: Array
+
+    def scatter(self) -> Array:
+        """The sum of squares around the mean."""
+        return self.sum_z2 - self.sum_z * (self.sum_z / safe_denominator(self.count))
+
+    def around(self, shift: Array) -> "Moments":
+        step = shift - self.shift
+        sum_z = self.sum_z - self.count * step
+        return Moments(self.count, shift, sum_z, self.sum_z2 - step * (self.sum_z + sum_z))
+
+    def imprecise(self) -> Array:
+        return self.sum_z * self.sum_z > (1 - 1 / TOLERATED_LOSS) * self.count * self.sum_z2
+
+
+class MomentReduction(ShiftedReduction):
+    fields = Moments
+    probe = "sum_z2"
+    reduce_dense = tiles.reduce
+    reduce_sparse = entries.reduce
+
+    def centres(self, field: Callable[[str], Array]) -> list[Array]:
+        return [field("shift") + field("sum_z") / safe_denominator(field("count"))]
+
+    def around(self, sums: Moments, *shifts: Array) -> Moments:
+        return sums.around(*shifts)
+
+    def imprecise(self, sums: Moments) -> Array:
+        return sums.imprecise()
+
+    def sum_tiles(self, tiles: Tiles) -> Moments:
+        xp, shift = namespace(tiles.x), tiles.typical(tiles.x)
+        z = tiles.x - shift
+        wz = z if tiles.uniform else tiles.weights * z
+        count = xp.sum(tiles.weights, axis=0)
+        return Moments(count, shift, xp.sum(wz, axis=0), xp.sum(wz * z, axis=0))
+
+    def sum_products(self, members: Array, count: Array, x: Array, target: Array) -> Moments:
+        sum_x = members @ x
+        x *= x
+        return Moments(count, np.zeros(sum_x.shape), sum_x, members @ x)
+
+    def entry_terms(self, x: Array, weights: Array, target: Array | None) -> dict[str, Array]:
+        wx = weights * x
+        return {"sum_z": wx, "sum_z2": wx * x}
+
+    def find_range_fault(self, sums: Moments, weight: float) -> Fault | None:
+        return range_fault(sums, weight)
+
+
+def range_fault(sums: Moments, weight: float, cross: Array = None) -> Fault | None:
+    """The features whose squares underflow, or overflow once the classes are taken together."""
+    if _is_ordinary(sums, weight):
+        return None
+    xp = namespace(sums.count)
+    between = xp.max(sums.shift, axis=0) - xp.min(sums.shift, axis=0)
+    overflows = xp.isinf(4 * (xp.sum(sums.sum_z2, axis=0) + between * between * max(weight, 1)))
+    columns = np.union1d(np.flatnonzero(to_host(overflows)), underflowing(sums, weight, cross))
+    message = (
+        "X has values too small or too large to square in {columns}. Scale them, or drop them."
+    )
+    return Fault(message, columns.tolist()) if len(columns) else None
+
+
+def underflowing(sums: Moments, weight: float, cross: Array) -> np.ndarray:
+    """The features that may vary, but by so little that their squares have lost digits.
+
+    ``cross`` is a further sum that is 0 for a constant feature.
+    """
+    if _is_ordinary(sums, weight):
+        return np.empty(0, np.int64)
+    place = place_of(sums.count)
+    xp, limits = place.xp, place.xp.finfo(place.real)
+    smallest = float(limits.smallest_normal)
+    is_flat = xp.sum(sums.sum_z2, axis=0) < 2**13 * smallest * max(weight, 1)
+    flat = np.flatnonzero(to_host(is_flat))
+    if not len(flat):
+        return flat
+    if cross is not None:
+        sums = sums._replace(sum_z=xp.abs(sums.sum_z) + xp.abs(cross))
+    sums = take_columns(sums, place.put(flat, place.index))
+    # Beside a shift below this, the least difference from it would square to 0.
+    is_tiny = (sums.shift != 0) & (xp.abs(sums.shift) < sqrt(smallest / float(limits.eps)))
+    differs = sums.shift != at_heaviest(sums.count, sums.shift)
+
+    def in_some_class(flags: Array) -> Array:
+        return xp.any(flags & (sums.count > 0), axis=0)
+
+    varies_within = in_some_class((sums.sum_z != 0) | (sums.sum_z2 != 0))
+    return flat[to_host(varies_within | (in_some_class(is_tiny) & in_some_class(differs)))]
+
+
+def _is_ordinary(sums: Moments, weight: float) -> bool:
+    """A quick test that most sums on the host pass, which rules out underflow and overflow."""
+    if not isinstance(sums.count, np.ndarray) or weight > 1e20:
+        return False
+    return bool(sums.sum_z2.min() > 1e-260 and (sums.sum_z2 + sums.shift**2).max() < 1e260)

@@ -1,0 +1,136 @@
+"""Reductions that sum the differences z = x - shift, so that no digits cancel later.
+
+Each class and feature has a shift of its own, near its mean. The mean is never held as one number:
+the shift and the sum of z together keep the digits that a large offset would take.
+"""
+
+from abc import abstractmethod
+from collections.abc import Callable
+from math import isfinite
+from typing import ClassVar, NamedTuple
+
+from xfscore._core.arithmetic import at_heaviest
+from xfscore._core.arrays import Array, namespace, place_of, sum_of_others
+from xfscore._core.matrix import Compressed, Dense
+from xfscore._core.rows import Rows
+from xfscore._reductions.base import Fault, Reduction, Sums, map_fields
+
+# Sums around zero serve while centring them cancels no more than this factor.
+TOLERATED_LOSS = 512.0
+
+
+class Tiles(NamedTuple):
+    """Rows of X in float64, to be summed along axis 0, with their weights and targets.
+
+    Padding and omitted entries have the weight 0.
+    """
+
+    x: Array
+    weights: Array
+    target: Array | None
+    # Whether all weights are 1, except those of the padding, which repeats the first row.
+    uniform: bool
+
+    def typical(self, values: Array) -> Array:
+        """A value that counts, to shift by: equal values then sum to exactly zero."""
+        if self.uniform:
+            return values[0, ...]
+        xp = namespace(values)
+        return at_heaviest(self.weights, xp.broadcast_arrays(values, self.weights)[0])[0, ...]
+
+
+class SparseKernels(NamedTuple):
+    """What an engine brings to the reduction of sparse X; `entries.reduce` describes them."""
+
+    sum_entries: Callable[["ShiftedReduction", Compressed, Rows, bool], Sums]
+    reduce_dense: Callable[["ShiftedReduction", Dense, Rows], Sums]
+
+
+class ShiftedReduction(Reduction):
+    """The algebra of shifted sums. Subclasses give the arithmetic of their fields."""
+
+    # The fields that hold shifts. All others add up, once two sets share their shifts.
+    shifts: ClassVar[tuple[str, ...]] = ("shift",)
+    # A field that is not finite if X was not.
+    probe: ClassVar[str]
+
+    @abstractmethod
+    def centres(self, field: Callable[[str], Array]) -> list[Array]:
+        """New ``shifts``, at the means of the sums whose fields ``field`` gives by name."""
+
+    @abstractmethod
+    def around(self, sums: Sums, *shifts: Array) -> Sums:
+        """The same sums, restated around other shifts."""
+
+    @abstractmethod
+    def imprecise(self, sums: Sums) -> Array:
+        """Where sums that were taken around zero need a shift instead. NaN does not count."""
+
+    @abstractmethod
+    def sum_tiles(self, tiles: Tiles) -> Sums:
+        """The sums along axis 0."""
+
+    @abstractmethod
+    def sum_products(self, members: Array, count: Array, x: Array, target: Array) -> Sums | None:
+        """The sums around zero, as NumPy's products with the (K, n) weights of the classes' rows.
+
+        ``x`` may be overwritten. None if they cannot be had this way.
+        """
+
+    @abstractmethod
+    def entry_terms(self, x: Array, weights: Array, target: Array | None) -> dict[str, Array]:
+        """What stored entries add to the sums around zero, by field."""
+
+    def row_terms(self, weights: Array, target: Array | None) -> dict[str, Array]:
+        """What rows add to the sums whatever X holds, by field."""
+        return {"count": weights}
+
+    def sum_stored(
+        self, X: Compressed, rows: Rows, kernels: SparseKernels, long: bool
+    ) -> tuple[Sums, Array | bool]:
+        """`entries.reduce`'s first pass, and the cells that it knows to have lost digits."""
+        return kernels.sum_entries(self, X, rows, long), False
+
+    def merge(self, a: Sums, b: Sums) -> Sums:
+        """Both are restated around the mean of the heavier."""
+        xp, a_is_heavier = namespace(a.count), a.count >= b.count
+        shifts = self.centres(
+            lambda name: xp.where(a_is_heavier, getattr(a, name), getattr(b, name))
+        )
+        fields = zip(a._fields, self.around(a, *shifts), self.around(b, *shifts), strict=True)
+        return self.fields(*(x if name in self.shifts else x + y for name, x, y in fields))
+
+    def pool(self, sums: Sums) -> Sums:
+        xp = namespace(sums.count)
+        if sums.count.shape[0] > 1:
+            sums = self._around_heaviest(sums)
+        return map_fields(lambda field: xp.sum(field, axis=0), sums)
+
+    def rest(self, sums: Sums) -> Sums:
+        place, count = place_of(sums.count), sums.count
+        xp = place.xp
+
+        def except_shifts(function: Callable[[Array], Array], sums: Sums) -> Sums:
+            fields = sums._asdict().items()
+            return self.fields(*(f if name in self.shifts else function(f) for name, f in fields))
+
+        rest = except_shifts(sum_of_others, self._around_heaviest(sums))
+        # Every rest holds the heaviest class, and so lies near its mean, except that class's own.
+        is_heaviest = place.arange(count.shape[0])[:, None] == xp.argmax(count, axis=0)
+        lighter = self.pool(except_shifts(lambda field: xp.where(is_heaviest, 0.0, field), sums))
+        return map_fields(lambda own, usual: xp.where(is_heaviest, own, usual), lighter, rest)
+
+    def _around_heaviest(self, sums: Sums) -> Sums:
+        """The same sums around one shift for all of axis 0: the mean of its heaviest part."""
+        shifts = self.centres(lambda name: at_heaviest(sums.count, getattr(sums, name)))
+        return self.around(sums, *shifts)
+
+    def is_finite(self, sums: Sums) -> Array:
+        xp = namespace(sums.count)
+        return xp.all(xp.isfinite(getattr(sums, self.probe)), axis=0)
+
+    def find_fault(self, sums: Sums, nan_policy: str) -> Fault | None:
+        xp = namespace(sums.count)
+        if nan_policy == "propagate" or isfinite(xp.sum(getattr(sums, self.probe))):
+            return None
+        return super().find_fault(sums, nan_policy)

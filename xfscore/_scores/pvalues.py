@@ -1,0 +1,87 @@
+"""p-values, from SciPy on the host: the statistics travel there, X never does."""
+
+from collections.abc import Callable
+from functools import cache
+
+import numpy as np
+
+from xfscore._core.arrays import Array, place_of, to_host
+from xfscore._core.extras import imported
+from xfscore._core.threads import run_all, spans
+
+# Pieces of an interpolant, the points that fix each, and its allowed relative error in p.
+_PIECES, _POINTS, _ERROR = 96, 8, 1e-12
+
+
+def f_tail(statistic: Array, numerator_dof: Array, denominator_dof: Array) -> Array:
+    return _tail(imported("scipy.special").fdtrc, statistic, numerator_dof, denominator_dof)
+
+
+def chi2_tail(statistic: Array, dof: Array) -> Array:
+    return _tail(imported("scipy.special").chdtrc, statistic, dof)
+
+
+def _tail(survival: Callable[..., np.ndarray], statistic: Array, *dofs: Array) -> Array:
+    """``survival(*dofs, |statistic|)``, on the statistic's device."""
+    place = place_of(statistic)
+    size = np.abs(to_host(statistic), dtype=np.float64)
+    given = [to_host(dof).astype(np.float64, copy=False) for dof in dofs]
+    if size.size < 4 * _PIECES * _POINTS:
+        return place.put(survival(*given, size), place.real)
+    flat = size.reshape(-1)
+    if all(dof.min() == dof.max() for dof in given):
+        interpolant = _interpolant(lambda x: survival(*(f.max() for f in given), x), flat)
+        parts = run_all(lambda span: interpolant(flat[span]), spans(len(flat), 1 << 15))
+    else:
+        given = [np.broadcast_to(dof, size.shape).reshape(-1) for dof in given]
+        pieces = spans(len(flat), 1 << 11)
+        parts = run_all(lambda span: survival(*(f[span] for f in given), flat[span]), pieces)
+    return place.put(np.concatenate(parts).reshape(size.shape), place.real)
+
+
+@cache
+def _nodes() -> tuple[np.ndarray, np.ndarray]:
+    """Chebyshev points in (-1, 1), and the map from values there to a polynomial."""
+    nodes = np.polynomial.chebyshev.chebpts1(_POINTS)
+    return nodes, np.linalg.inv(np.vander(nodes))
+
+
+def _interpolant(
+    survival: Callable[[np.ndarray], np.ndarray], sample: np.ndarray
+) -> Callable[[np.ndarray], np.ndarray]:
+    """A function equal to ``survival``, and ten times as fast where most of the sample lies.
+
+    log p is smooth in log(1 + sqrt(statistic)), so polynomial pieces fit it. Each is tested at its
+    ends, where it errs most. SciPy serves the values that no sound piece covers.
+    """
+    sample = sample[:: len(sample) // 2048 or 1]
+    sample = np.sort(np.log1p(np.sqrt(sample[(sample > 0) & (sample < np.inf)])))
+    low, high = sample[[len(sample) // 200, -1 - len(sample) // 200]] if len(sample) else (0, 0)
+    if not high > low:
+        return survival
+    step, (nodes, fit) = (high - low) / _PIECES, _nodes()
+
+    def log_p(position: np.ndarray) -> np.ndarray:
+        return np.log(survival(np.expm1(low + step * position) ** 2))
+
+    pieces = fit @ log_p(np.arange(_PIECES) + (nodes[:, None] + 1) / 2)
+    ends = log_p(np.arange(_PIECES + 1.0))
+    error = np.maximum(
+        abs(np.polyval(pieces, -1) - ends[:-1]), abs(np.polyval(pieces, 1) - ends[1:])
+    )
+    pieces[:, ~(error < _ERROR)] = np.nan
+
+    def evaluate(statistic: np.ndarray) -> np.ndarray:
+        position = (np.log1p(np.sqrt(statistic)) - low) / step
+        piece = position.astype(np.intp)
+        local = 2 * (position - piece) - 1
+        p = pieces[0].take(piece, mode="clip")
+        for coefficients in pieces[1:]:
+            p *= local
+            p += coefficients.take(piece, mode="clip")
+        p = np.exp(np.minimum(p, 0, out=p), out=p)
+        outside = np.flatnonzero((position < 0) | (position >= _PIECES) | np.isnan(p))
+        p[outside] = survival(statistic[outside])
+        return p
+
+    return evaluate

@@ -1,0 +1,219 @@
+"""The `Score` record, and the decorator that turns a formula into a public score."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import update_wrapper
+from typing import Any, Literal, Protocol, TypeAlias, TypeVar
+
+from xfscore._core.arrays import Array, is_tensor, untraced
+from xfscore._engines import Engine
+from xfscore._inputs.targets import Tally, TargetKind, Targets
+from xfscore._reductions.base import Reduction
+from xfscore._scores import summary as summaries
+from xfscore._scores.classes import check_comparable, reject_continuous_y, reject_single_rows
+from xfscore._scores.docstrings import filled_in
+from xfscore._scores.results import check_class_order, present
+from xfscore._scores.summary import NO_ROWS, Summary
+from xfscore._state.settings import NanPolicy, Settings
+from xfscore._state.update import fetch_if_small, is_lazy, reduce_lazy
+
+Result = TypeVar("Result", covariant=True)
+# Which values are better: higher ones, lower ones, or those farther from the neutral value.
+Direction: TypeAlias = Literal["higher", "lower", "farther"]
+
+
+@dataclass(frozen=True)
+class Score:
+    """What there is to know about one of xfscore's scores. Its function has it as ``score``.
+
+    Attributes
+    ----------
+    target : {"classes", "continuous", "none"}
+        What y is to the score.
+    direction : {"higher", "lower", "farther"}
+        Which values are better; "farther" is from ``neutral``, on either side.
+    neutral : float
+        What a feature scores that tells nothing.
+    differentiable : bool
+        Whether gradients flow to a tensor X.
+
+    Examples
+    --------
+    >>> import xfscore
+    >>> xfscore.r_regression.score.direction, xfscore.text.term_entropy.score.direction
+    ('farther', 'lower')
+    """
+
+    formula: Callable[..., Any]
+    reduction: type[Reduction]
+    target: TargetKind = "classes"
+    direction: Direction = "higher"
+    neutral: float = 0.0
+    differentiable: bool = False
+    # Whether some class must have several rows.
+    needs_variance: bool = False
+
+    @property
+    def name(self) -> str:
+        return self.formula.__name__
+
+    @property
+    def streams(self) -> bool:
+        """Whether it can be computed batch by batch."""
+        return self.reduction.mergeable
+
+    @property
+    def takes_negative(self) -> bool:
+        """Whether X may have negative entries."""
+        return self.reduction.takes_negative
+
+    def ranked_by(self, values: Array) -> tuple[Array, bool]:
+        """The values by which to rank the features, and whether the largest is the best."""
+        if self.direction == "farther":
+            return abs(values - self.neutral), True
+        return values, self.direction == "higher"
+
+    def options(self) -> list[inspect.Parameter]:
+        """The keywords that are the formula's own."""
+        return list(inspect.signature(self.formula).parameters.values())[1:]
+
+    def check_options(self, options: dict[str, Any]) -> None:
+        for name in options.keys() - (self.formula.__kwdefaults__ or {}).keys():
+            raise TypeError(f"{self.name}() got an unexpected keyword argument {name!r}")
+
+
+class ScoreFunction(Protocol[Result]):
+    """The type of xfscore's scores. ``options`` are a score's own keywords."""
+
+    score: Score
+    __name__: str
+
+    def __call__(
+        self,
+        X: Any,
+        y: Any = None,
+        *,
+        classes: Any = None,
+        sample_weight: Any = None,
+        ignore_index: Any = None,
+        nan_policy: NanPolicy = "raise",
+        engine: Engine | None = None,
+        **options: Any,
+    ) -> Result: ...
+
+
+# All scores, as they were defined. The statistics classes take their methods from here.
+SCORES: list[ScoreFunction[Any]] = []
+
+
+def score(
+    reduction: type[Reduction], **traits: Any
+) -> Callable[[Callable[..., Result]], ScoreFunction[Result]]:
+    """Turns ``formula(data: Summary, *, options)`` into ``function(X, y, *, options, ...)``.
+
+    ``traits`` are the other fields of its `Score`. The formula's docstring is the function's.
+    """
+
+    def decorate(formula: Callable[..., Result]) -> ScoreFunction[Result]:
+        record = Score(formula, reduction, **traits)
+
+        @untraced
+        def function(
+            X: Any,
+            y: Any = None,
+            *,
+            classes: Any = None,
+            sample_weight: Any = None,
+            ignore_index: Any = None,
+            nan_policy: NanPolicy = "raise",
+            engine: Engine | None = None,
+            **options: Any,
+        ) -> Result:
+            record.check_options(options)
+            settings = Settings.read(
+                reduction,
+                record.target,
+                nan_policy=nan_policy,
+                ignore_index=ignore_index,
+                classes=classes,
+                engine=engine,
+            )
+            return _in_one_call(record, settings, *fetch_if_small(X, y, sample_weight), options)
+
+        signature = _signature(record, inspect.signature(function))
+        public: Any = update_wrapper(function, formula, ["__module__", "__name__", "__qualname__"])
+        public.__doc__ = formula.__doc__ and filled_in(formula.__doc__)
+        public.__signature__, public.score = signature, record
+        SCORES.append(public)
+        return public
+
+    return decorate
+
+
+def _signature(record: Score, general: inspect.Signature) -> inspect.Signature:
+    """The signature that `help` shows: with the formula's own keywords, and no needless ones."""
+    X, y, classes, *shared, _ = general.parameters.values()
+    if record.target != "none":
+        y = y.replace(default=y.empty)
+    own = [classes, *record.options()] if record.target == "classes" else record.options()
+    returns = inspect.signature(record.formula).return_annotation
+    return inspect.Signature([X, y, *own, *shared], return_annotation=returns)
+
+
+def _in_one_call(
+    record: Score, settings: Settings, X: Any, y: Any, sample_weight: Any, options: dict[str, Any]
+) -> Any:
+    if is_lazy(X):
+        return _of_lazy(record, settings, X, y, sample_weight, options)
+    batch = settings.read_batch(X, y, sample_weight)
+    with batch.X.place.computing():
+        targets = settings.read_targets(batch)
+    if targets is None:
+        raise ValueError(NO_ROWS)
+    graph = X if record.differentiable and is_tensor(X) and X.requires_grad else None
+    data = summaries.of_batch(settings, batch, targets, graph)
+    return finish(record, data, options, targets.categories)
+
+
+def _of_lazy(
+    record: Score, settings: Settings, X: Any, y: Any, sample_weight: Any, options: dict[str, Any]
+) -> Any:
+    categories = None
+
+    def check(targets: Targets) -> None:
+        nonlocal categories
+        categories = targets.categories
+        _check_classes(record, settings, targets.classes, targets.tally)
+
+    snapshot = reduce_lazy(
+        settings, X, y, sample_weight, check if record.target == "classes" else None
+    )
+    return finish(record, summaries.of_snapshot(settings, snapshot), options, categories)
+
+
+def finish(
+    record: Score, data: Summary, options: dict[str, Any], categories: list[Any] | None = None
+) -> Any:
+    """The score as the caller gets it. ``categories`` is the order of a categorical y."""
+    if record.target == "classes":
+        _check_classes(record, data.settings, data.classes, data.tally)
+    with data.place.computing():
+        result = record.formula(data, **options)
+
+    def presented(values: Array) -> Array:
+        if values.ndim > 1:
+            check_class_order(data.features, data.classes, categories)
+        return present(values, data.features, data.classes)
+
+    return type(result)(*map(presented, result)) if isinstance(result, tuple) else presented(result)
+
+
+def _check_classes(
+    record: Score, settings: Settings, classes: list[Any] | None, tally: Tally
+) -> None:
+    check_comparable(classes, settings.ignore_index)
+    assert classes is not None
+    reject_continuous_y(classes, tally)
+    if record.needs_variance:
+        reject_single_rows(classes, tally)

@@ -1,0 +1,181 @@
+"""What a formula is given: the classes of the rows, and the sums of X a panel of columns at a time.
+
+The sums of a stream are at hand. Those of one call are computed as the formula asks for them, so
+that its options are checked before X is read, and that all K x d sums need never be held at once.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from xfscore import _engines
+from xfscore._core.arrays import Array, Place, place_of, to_host
+from xfscore._core.forks import delaying_fork
+from xfscore._core.matrix import Compressed, Dense
+from xfscore._core.panels import cut, map_panels
+from xfscore._inputs import Batch, Features
+from xfscore._inputs.targets import Tally, Targets
+from xfscore._reductions.base import Fault, Reduction, Sums, panels_of, take_columns
+from xfscore._state.checks import check_fits, check_memory, refusal
+from xfscore._state.settings import Settings
+from xfscore._state.snapshot import Snapshot
+
+NO_ROWS = "There are no rows to score: X was empty, or all rows were ignored or weighed 0."
+# A sparse X of few entries can stand for more cells than could be scored in hours. It is refused if
+# their sums are this many times the size of the memory.
+_HOPELESS_PARTS = 64
+
+
+@dataclass
+class Summary:
+    settings: Settings
+    # The sorted labels that have rows, one for each row of the sums; None without classes.
+    classes: list[Any] | None
+    tally: Tally
+    features: Features
+    # What has been taken off a continuous y.
+    y_offset: float
+    place: Place
+    panels: list[slice]
+    sums_of: Callable[[slice], Sums]
+    # Whether the sums have yet to be checked for NaN and the like, and for their range.
+    check_values: bool = False
+    check_range: bool = True
+    # Makes checked sums a differentiable function of X.
+    attach_graph: Callable[[Sums], Sums] | None = None
+    # Set by `evaluate`: the first panel's ``count``.
+    _count: Array = None
+
+    @property
+    def reduction(self) -> Reduction:
+        return self.settings.reduction
+
+    @property
+    def omit(self) -> bool:
+        """Whether NaN is left out, so that each feature has its own counts and may lack classes."""
+        return self.settings.reduction.omit
+
+    def class_sizes(self) -> np.ndarray:
+        """The weight of each class, after `evaluate` and where nothing is omitted."""
+        return to_host(self._count)[:, 0]
+
+    def at_most(self, weight: Array, limit: float) -> Array:
+        """``weight <= limit``, where weights that were scaled to that sum may have been rounded."""
+        if self.tally.weighted:
+            limit *= 1 + (1e-4 if self.place.real == self.place.xp.float32 else 1e-9)
+        return weight <= limit
+
+    def evaluate(self, formula: Callable[[Any], Any]) -> Any:
+        """A formula's values for all features: an array, or several if it gives a tuple.
+
+        The formula gets the sums of some features, and keeps the features on the last axis of its
+        results. In one call, each evaluation is a pass over X.
+        """
+        faults: list[tuple[int, Fault]] = []
+
+        def evaluate_panel(panel: slice) -> Sequence[Array]:
+            sums = self.sums_of(panel)
+            if panel.start == 0:
+                self._count = sums.count
+            fault, is_usable = self._inspect(sums)
+            if fault is not None:
+                faults.append((panel.start, fault))
+            if faults:  # The other panels are only searched for the columns that share the fault.
+                return ()
+            values = formula(sums if self.attach_graph is None else self.attach_graph(sums))
+            values = values if isinstance(values, tuple) else (values,)
+            if len(self.panels) > 1:
+                size = 8 * len(self.panels) * sum(np.prod(part.shape) for part in values)
+                check_fits("The scores of all classes and features", size, self.place)
+            if is_usable is None:
+                return values
+            place, width = place_of(values[0]), is_usable.shape[0]
+            if place_of(is_usable) != place:  # The sums of a CPU tensor are NumPy's until attached.
+                is_usable = place.put(is_usable, place.index) > 0
+            xp = place.xp
+            return [xp.where(is_usable, v, xp.nan) if v.shape[-1] == width else v for v in values]
+
+        results = map_panels(evaluate_panel, self.panels, self.place)
+        if faults:
+            raise refusal(_first_of(faults), self.features)
+        return results[0] if len(results) == 1 else results
+
+    def _inspect(self, sums: Sums) -> tuple[Fault | None, Array | None]:
+        """What is wrong with X; under "propagate", also the features that do not get NaN."""
+        reduction, policy = self.reduction, self.settings.nan_policy
+        if self.check_values and (fault := reduction.find_fault(sums, policy)):
+            return fault, None
+        fault = reduction.find_range_fault(sums, self.tally.weight) if self.check_range else None
+        if policy != "propagate" or (fault is not None and not fault.columns):
+            return fault, None
+        is_usable = reduction.is_finite(sums)
+        if fault is not None:
+            place, in_range = place_of(is_usable), np.ones(is_usable.shape[0], np.int8)
+            in_range[fault.columns] = 0
+            is_usable = is_usable & (place.put(in_range, place.index) > 0)
+        return None, is_usable
+
+
+def _first_of(faults: list[tuple[int, Fault]]) -> Fault:
+    """The fault of the first panel, with the columns of all that share it. Each has its start."""
+    message = min(faults)[1].message
+    same = [(start, fault) for start, fault in faults if fault.message == message]
+    return Fault(message, sorted({start + c for start, fault in same for c in fault.columns}))
+
+
+def of_snapshot(settings: Settings, snapshot: Snapshot | None) -> Summary:
+    if snapshot is None:
+        raise ValueError(NO_ROWS)
+    classes, sums, tally, features, y_offset = snapshot
+    place, panels = place_of(sums.count), panels_of(sums)
+
+    def sums_of(panel: slice) -> Sums:
+        return sums if len(panels) == 1 else take_columns(sums, panel)
+
+    return Summary(settings, classes, tally, features, y_offset, place, panels, sums_of)
+
+
+def of_batch(settings: Settings, batch: Batch, targets: Targets, graph: Array = None) -> Summary:
+    """``graph`` is the tensor that the batch was read from, if gradients are to flow to it."""
+    X, rows, reduction, d = batch.X, targets.rows, settings.reduction, batch.X.shape[1]
+    engine = _engines.choose(reduction, X, settings.engine)
+    panels = cut(d, reduction.panel_width(X, rows.n_classes) if graph is None else d)
+    if graph is not None:
+        check_memory(reduction, rows.n_classes, batch.features, X.place)
+    elif isinstance(X, Compressed):
+        check_memory(reduction, rows.n_classes, batch.features, X.place, _HOPELESS_PARTS)
+
+    def sums_of(panel: slice) -> Sums:
+        return _engines.reduce(engine, reduction, X.columns(panel), rows)
+
+    def attach_graph(sums: Sums) -> Sums:
+        with delaying_fork():
+            from xfscore._reductions import gradients
+        return gradients.attach(graph, batch, rows, sums, reduction.omit)
+
+    return Summary(
+        settings,
+        targets.classes,
+        targets.tally,
+        batch.features,
+        targets.y_offset,
+        X.place,
+        panels,
+        sums_of,
+        check_values=True,
+        check_range=not _is_always_in_range(batch, targets),
+        attach_graph=None if graph is None else attach_graph,
+    )
+
+
+def _is_always_in_range(batch: Batch, targets: Targets) -> bool:
+    """Whether the sums are float64, and all that enters them has the range of float32."""
+    X = batch.X
+    if targets.tally.weighted or X.place.real == X.place.xp.float32:
+        return False
+    inputs = [X.view if isinstance(X, Dense) else X.data]
+    if targets.rows.target is not None:
+        inputs.append(batch.y)
+    return all(getattr(values, "itemsize", 8) <= 4 for values in inputs)

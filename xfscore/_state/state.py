@@ -1,0 +1,200 @@
+"""The state of a stream, and the functions that give the next state.
+
+A batch is in or out whole, whatever is raised and whenever. The functions that add rows write to
+nothing that the earlier state shows. They reduce the batch for its own classes, check the result,
+and return it as the ``patch`` of a new state. The owner commits by one assignment. Only then does
+`apply_patch` write into the sums, and if that is interrupted, it can be done again.
+"""
+
+from collections.abc import Iterable
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from xfscore import _engines
+from xfscore._core.arrays import Array, Place, copied, place_of, put_rows, writable
+from xfscore._inputs import Batch, Features
+from xfscore._inputs.targets import Tally, Targets
+from xfscore._reductions.base import Sums, map_fields, merge_by_panels, moved_to, take_classes
+from xfscore._state import deferred
+from xfscore._state.checks import check_memory, check_values
+from xfscore._state.class_index import ClassIndex
+from xfscore._state.deferred import Deferred
+from xfscore._state.settings import Settings
+from xfscore._state.snapshot import Snapshot
+
+
+class Patch(NamedTuple):
+    """New sums for the classes at some slots."""
+
+    slots: Array
+    sums: Sums
+
+
+class State(NamedTuple):
+    """A state shares its arrays with the next, and is of no use once that has been committed."""
+
+    settings: Settings
+    class_index: ClassIndex
+    features: Features | None = None
+    # A row for each slot, and maybe spare ones. Rows without classes have a single slot.
+    sums: Sums | None = None
+    tally: Tally = Tally()
+    y_offset: float = 0.0
+    patch: Patch | None = None
+    deferred: Deferred | None = None
+
+
+def empty(settings: Settings) -> State:
+    if not settings.reduction.mergeable:
+        raise TypeError("This score needs all rows at once, and cannot be computed batch by batch.")
+    return State(settings, ClassIndex({}, 0))
+
+
+def apply_patch(state: State) -> State:
+    """The same state without a patch, which is written into its sums."""
+    if state.patch is None:
+        return state
+    slots, patch = state.patch
+    with place_of(slots).computing():
+        sums = map_fields(partial(_put_slots, slots), state.sums, patch)
+    return state._replace(sums=sums, patch=None)
+
+
+def _put_slots(slots: Array, field: Array, values: Array) -> Array:
+    return put_rows(writable(field), slots, values)
+
+
+def copy(state: State) -> State:
+    """A state that shares nothing that can change."""
+    sums = state.sums and map_fields(copied, state.sums)
+    return apply_patch(state._replace(class_index=state.class_index.copy(), sums=sums))
+
+
+def add_batch(state: State, batch: Batch) -> State:
+    """The state with a batch added. Its sums follow the batch to its device."""
+    if batch.X.shape[0] == 0:
+        return state
+    settings, features = state.settings, _joined(state.features, batch.features)
+    engine = _engines.choose(settings.reduction, batch.X, settings.engine, state.tally.rows)
+    with batch.X.place.computing():
+        if engine == "triton" and deferred.is_possible(settings, state.deferred, batch):
+            unchecked = deferred.add(settings, state.deferred, batch, engine)
+            return state._replace(features=features, deferred=unchecked)
+        targets = settings.read_targets(batch, None if state.sums is None else state.y_offset)
+        if targets is None:
+            return state
+        return add_targets(state, batch._replace(features=features), targets, engine)
+
+
+def add_targets(state: State, batch: Batch, targets: Targets, engine: _engines.Engine) -> State:
+    """The part of `add_batch` that follows the reading of the targets."""
+    X, reduction = batch.X, state.settings.reduction
+    state, slots = _with_classes(state, targets.classes, batch.features, X.place)
+    if state.sums is None:
+        sums = _engines.reduce(engine, reduction, X, targets.rows)
+    else:
+        sums = _engines.add(engine, reduction, X, targets.rows, state.sums, slots, state.tally.rows)
+    check_values(state.settings, sums, batch.features)
+    return _patched(state, slots, sums, targets.tally, targets.y_offset)
+
+
+def add_snapshot(state: State, part: Snapshot | None, place: Place | None = None) -> State:
+    """The state with the rows of a snapshot added: at ``place``, or else where its sums are."""
+    if part is None:
+        return state
+    state.settings.check_allowed(part.classes)
+    features = _joined(state.features, part.features)
+    if place is None:
+        place = place_of((state.sums or part.sums).count)
+        features = features._replace(wrapper=(state.features or features).wrapper)
+    with place.computing():
+        if state.sums is not None:
+            part = part.with_y_offset(state.y_offset)
+        state, slots = _with_classes(state, part.classes, features, place)
+        sums = moved_to(part.sums, place)
+        if state.sums is None:
+            sums = map_fields(copied, sums) if sums is part.sums else sums
+        else:
+            earlier = state.sums if slots is None else take_classes(state.sums, slots)
+            sums = merge_by_panels(state.settings.reduction, earlier, sums)
+    return _patched(state, slots, sums, part.tally, part.y_offset)
+
+
+def merge(state: State, part: Snapshot | None) -> State:
+    """Like `add_snapshot`, but the result is a state of its own, and the first stays usable."""
+    both = add_snapshot(state._replace(class_index=state.class_index.copy()), part)
+    return copy(both) if both.sums is state.sums else apply_patch(both)
+
+
+def merge_snapshots(settings: Settings, parts: Iterable[Snapshot | None]) -> Snapshot | None:
+    state = empty(settings)
+    for part in parts:
+        state = apply_patch(add_snapshot(state, part))
+    return snapshot(state)
+
+
+def check_deferred(state: State) -> State:
+    """The state with its deferred batches checked and added, which waits for their device."""
+    if state.deferred is None or state.features is None:
+        return state
+    place = place_of(state.deferred.labels)
+    with place.computing():
+        part = deferred.check(state.settings, state.deferred, state.features)
+    return add_snapshot(state._replace(deferred=None), part, place)
+
+
+def snapshot(state: State) -> Snapshot | None:
+    """What a state without a patch or deferred batches holds; None if it has no rows."""
+    if state.sums is None or state.features is None:
+        return None
+    classes, slots = state.class_index.sorted() if state.class_index.size else (None, [0])
+    place = place_of(state.sums.count)
+    with place.computing():
+        chosen = _slot_array(slots, state.sums, place)
+        sums = state.sums if chosen is None else take_classes(state.sums, chosen)
+    return Snapshot(classes, sums, state.tally, state.features, state.y_offset)
+
+
+def _joined(earlier: Features | None, later: Features) -> Features:
+    return later if earlier is None else earlier.joined(later)
+
+
+def _slot_array(slots: list[int], sums: Sums, place: Place) -> Array | None:
+    """The slots on the device; None if they are all rows of the sums, in order."""
+    if len(slots) == sums.count.shape[0] and slots == list(range(len(slots))):
+        return None
+    return place.put(np.array(slots), place.index)
+
+
+def _with_classes(
+    state: State, classes: list[Any] | None, features: Features, place: Place
+) -> tuple[State, Array | None]:
+    """The state with a slot for each class and its sums at ``place``, and those slots."""
+    index, slots = state.class_index, [0]
+    if state.sums is not None and (classes is None) != (index.size == 0):
+        raise ValueError("y is given for some batches only. Pass it for all or for none.")
+    if classes is not None:
+        index, slots = index.encode(classes)
+    needed, capacity = max(index.size, 1), 0 if state.sums is None else state.sums.count.shape[0]
+    if needed > capacity:
+        check_memory(state.settings.reduction, needed, features, place)
+    if state.sums is None:
+        return state._replace(class_index=index, features=features), None
+    sums = moved_to(state.sums, place)
+    if needed > capacity:
+        # Spare rows keep the copying at a constant cost for each new class.
+        spare = max(needed - capacity, capacity // 2)
+        d = max(field.shape[-1] for field in sums)
+        zeros = state.settings.reduction.zeros(place, spare, d)
+        sums = map_fields(lambda *parts: place.xp.concat(parts), sums, zeros)
+    state = state._replace(class_index=index, features=features, sums=sums)
+    return state, _slot_array(slots, sums, place)
+
+
+def _patched(state: State, slots: Array | None, sums: Sums, added: Tally, y_offset: float) -> State:
+    tally = state.tally.plus(added)
+    if slots is None:
+        return state._replace(sums=sums, tally=tally, y_offset=y_offset)
+    return state._replace(patch=Patch(slots, sums), tally=tally, y_offset=y_offset)

@@ -1,0 +1,39 @@
+"""From a caller's X, y and weights to the next state, whether X is in memory or lazy."""
+
+import sys
+from typing import Any
+
+from xfscore._core.arrays import place_of
+from xfscore._core.forks import delaying_fork
+from xfscore._state.settings import Settings
+from xfscore._state.snapshot import Snapshot
+from xfscore._state.state import State, add_batch, add_snapshot
+
+
+def is_lazy(X: object) -> bool:
+    module = sys.modules.get("dask.array")
+    return module is not None and isinstance(X, module.Array)
+
+
+def _dask() -> Any:
+    with delaying_fork():
+        from xfscore._state import dask
+    return dask
+
+
+def fetch_if_small(X: Any, y: Any, sample_weight: Any) -> tuple[Any, Any, Any]:
+    return _dask().fetch_if_small(X, y, sample_weight) if is_lazy(X) else (X, y, sample_weight)
+
+
+def reduce_lazy(
+    settings: Settings, X: Any, y: Any, sample_weight: Any, check: Any = None, earlier: Any = None
+) -> Snapshot | None:
+    return _dask().reduce(settings, X, y, sample_weight, check, earlier)
+
+
+def update(state: State, X: Any, y: Any, sample_weight: Any) -> State:
+    X, y, sample_weight = fetch_if_small(X, y, sample_weight)
+    if not is_lazy(X):
+        return add_batch(state, state.settings.read_batch(X, y, sample_weight))
+    part = reduce_lazy(state.settings, X, y, sample_weight, earlier=state.features)
+    return state if part is None else add_snapshot(state, part, place_of(part.sums.count))
