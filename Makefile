@@ -50,6 +50,7 @@ lint: $(call extras,lint)
 	$(PY) -m ruff check .
 	$(PY) -m ruff format --check .
 	$(PY) -m mypy
+	$(PY) -c "from importlinter.cli import lint_imports_command as run; run()"
 
 docs: $(call extras,docs)
 	$(PY) -W error::UserWarning -m sphinx --fail-on-warning -Eq -d build/doctrees docs/api site
