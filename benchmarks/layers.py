@@ -28,6 +28,22 @@ def _sweep(setting: Setting, batches: int, side: int) -> Calls:
     return {"xfscore": scored, "bare sweep": bare}
 
 
+def _first_block(setting: Setting, batches: int) -> Calls:
+    """GPT-2's architecture with random weights, which take as long as trained ones."""
+    from transformers import GPT2Config, GPT2Model
+
+    torch.manual_seed(0)
+    config = GPT2Config(n_embd=setting.size(768, 24), use_cache=False)
+    model = GPT2Model(config).to(setting.device).eval()
+    x = torch.randint(config.vocab_size, (4, 16), device=setting.device)
+    y, batches = torch.arange(4, device=setting.device) % 2, setting.size(batches, 2)
+
+    def scored(layer: str) -> object:
+        return score_layers(model, repeat((x, y), batches), layer, channel_dim=-1, progress=False)
+
+    return {"xfscore": partial(scored, "h.0"), "full sweep": partial(scored, "ln_f")}
+
+
 def _parts_by_hand(X, y, classes):
     """B and W as users write them: in float32, unchecked, and with the classes known."""
     count = torch.bincount(y, minlength=classes)[:, None]
@@ -71,6 +87,11 @@ WORKLOADS = [
             _WITHIN_A_TENTH,
         )
         for batches in (5, 50)
+    ),
+    Workload(
+        "score_layers, first block of GPT-2, 16 batches of 4 x 16 tokens",
+        partial(_first_block, batches=16),
+        {"full sweep": 4},
     ),
     *(
         Workload(

@@ -1,4 +1,4 @@
-"""Prune the channels of a small CNN by F-score, by weight norm and at random.
+"""Prune the channels of a small CNN by Fisher score, by weight norm and at random.
 
     python docs/examples/prune_channels.py
 
@@ -60,14 +60,16 @@ def main(networks=3):
     digits = load_digits()
     x, y = torch.tensor(digits.images / 16).float()[:, None], torch.tensor(digits.target)
     x, x_test, y, y_test = x[:1200], x[1200:], y[:1200], y[1200:]
-    accuracy = {name: dict.fromkeys(KEPT, 0.0) for name in ("F-score", "weight norm", "random")}
+    accuracy = {
+        name: dict.fromkeys(KEPT, 0.0) for name in ("Fisher score", "weight norm", "random")
+    }
     for seed in range(networks):
         torch.manual_seed(seed)
         model = train(x, y)
         batches = zip(x.split(256), y.split(256), strict=True)
         rankings = {
             # After the activation: that is what the next layer sees.
-            "F-score": score_layers(model, batches, "relu2", channel_dim=1)["relu2"],
+            "Fisher score": score_layers(model, batches, "relu2", channel_dim=1)["relu2"],
             "weight norm": model.conv2.weight.detach().abs().sum((1, 2, 3)),
             "random": torch.rand(CHANNELS),
         }

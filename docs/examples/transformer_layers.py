@@ -1,11 +1,11 @@
-"""Which layer of DistilBERT separates the classes?
+"""In which layer of DistilBERT do single channels separate the classes?
 
     pip install transformers
     python docs/examples/transformer_layers.py
 
-Downloads the model, and prints each layer's mean F-score for two ways to label the same generated
-sentences. Their topic shows in single words. Their sentiment does not: "not good" is negative and
-"not bad" is positive, so that each word occurs equally often in both classes.
+Downloads the model, and prints each layer's mean Fisher score for two ways to label the same
+generated sentences. Their topic shows in single words. Their sentiment does not: "not good" is
+negative and "not bad" is positive, so that each word occurs equally often in both classes.
 """
 
 from itertools import product
@@ -39,7 +39,7 @@ def main():
             batch = tokenizer(
                 texts[rows], padding=True, return_token_type_ids=False, return_tensors="pt"
             )
-            yield {**batch, "labels": torch.tensor(labels[rows])}
+            yield batch, torch.tensor(labels[rows])
 
     means = {}
     for task, labels in {"topic": topics, "sentiment": sentiments}.items():

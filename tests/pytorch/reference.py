@@ -28,9 +28,9 @@ def by_definition(name):
     return {"fscore": _fscore, "fisher_score": _fisher, "r_regression": _r}[name]
 
 
-def assert_fscores(actual, X, y, tolerance=1e-5):
-    """The default tolerance allows for pooling in float32."""
-    expected = _fscore(X.detach().double(), y).nan_to_num(0)
+def assert_scores(actual, X, y, tolerance=1e-5):
+    """Compares with the Fisher score. The default tolerance allows for pooling in float32."""
+    expected = _fisher(X.detach().double(), y).nan_to_num(0)
     torch.testing.assert_close(actual, expected, rtol=tolerance, atol=tolerance / len(y))
 
 

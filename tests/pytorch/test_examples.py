@@ -10,9 +10,9 @@ def main_of(script):
     return runpy.run_path(str(Path(__file__).parents[2] / "docs" / "examples" / script))["main"]
 
 
-def test_pruning_by_fscore_keeps_the_accuracy_that_random_pruning_loses():
+def test_pruning_by_score_keeps_the_accuracy_that_random_pruning_loses():
     accuracy = main_of("prune_channels.py")(networks=2)
-    ours = accuracy["F-score"]
+    ours = accuracy["Fisher score"]
     assert ours[64] > 0.88
     assert ours[16] > ours[64] - 0.08
     assert ours[12] > accuracy["random"][12] + 0.1

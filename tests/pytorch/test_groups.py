@@ -10,7 +10,7 @@ import torch
 import torch.distributed as dist
 from torch import nn
 
-from tests.pytorch.reference import assert_fscores
+from tests.pytorch.reference import assert_scores
 from xfscore.torch import LayerScorer, score_layers
 
 
@@ -31,11 +31,11 @@ def check(rank):
     batches = list(zip(x.split(10), y.split(10), strict=True))
     mine, rows = (batches[3:], slice(30, 40)) if rank else (batches[:3], slice(30))
 
-    assert_fscores(score_layers(wrapped, mine, "1")["1"], model(x[rows]), y[rows], 1e-4)
+    assert_scores(score_layers(wrapped, mine, "1")["1"], model(x[rows]), y[rows], 1e-4)
     for share in (mine, [] if rank == 0 else batches):
         scores = score_layers(wrapped, share, ["1", "0"], group=world)
         assert list(scores) == ["0", "1"]
-        assert_fscores(scores["1"], model(x), y, 1e-4)
+        assert_scores(scores["1"], model(x), y, 1e-4)
 
     broken = [(x * torch.nan, y)] if rank else mine
     with pytest.raises(ValueError, match="Layer '0': X has NaN"):
@@ -46,8 +46,8 @@ def check(rank):
     scorer = LayerScorer(wrapped, "1")
     with scorer.batch(y[rows]):
         wrapped(x[rows])
-    assert_fscores(scorer.scores(world)["1"], model(x), y, 1e-4)
-    assert_fscores(scorer.scores()["1"], model(x[rows]), y[rows], 1e-4)
+    assert_scores(scorer.scores(world)["1"], model(x), y, 1e-4)
+    assert_scores(scorer.scores()["1"], model(x[rows]), y[rows], 1e-4)
 
 
 def test_uneven_ranks_agree_and_fail_together(tmp_path):

@@ -14,60 +14,11 @@ from benchmarks.harness import Setting
 from benchmarks.layers import WORKLOADS
 from benchmarks.resnet import resnet18
 from tests import oracle
-from tests.pytorch.reference import assert_fscores, collect
+from tests.pytorch.models import Echo, cnn, echoed, images, output_of, tokens
+from tests.pytorch.reference import assert_scores, collect
 from xfscore.torch import LayerScorer, score_layers
 
-
-@pytest.fixture(autouse=True)
-def _seed():
-    torch.manual_seed(0)
-
-
-def cnn():
-    return nn.Sequential(
-        OrderedDict(
-            conv=nn.Conv2d(2, 4, 3),
-            norm=nn.BatchNorm2d(4),
-            relu=nn.ReLU(inplace=True),
-            drop=nn.Dropout(),
-            flat=nn.Flatten(),
-            head=nn.Linear(64, 3),
-        )
-    )
-
-
-def images():
-    """x, y and their uneven batches. The channels are as many as the rows and the columns."""
-    x, y = torch.randn(30, 2, 6, 6), torch.arange(30) % 3
-    return x, y, list(zip(x.split(8), y.split(8), strict=True))
-
-
-def output_of(model, name, batches):
-    return torch.cat(collect(model, name, lambda: [model(x) for x, _ in batches]))
-
-
-class Echo(nn.Module):
-    """Its layer returns x, in whatever ``wrap`` makes of it."""
-
-    def __init__(self, wrap=lambda x: x):
-        super().__init__()
-        self.layer, self.wrap = nn.Identity(), wrap
-
-    def forward(self, x, attention_mask=None):
-        return self.layer(self.wrap(x))
-
-
-def echoed(x, y, mask=None, **options):
-    batch = {"x": x, "labels": y, "attention_mask": mask}
-    return score_layers(Echo(), [batch], "layer", **{"channel_dim": -1} | options)["layer"]
-
-
-def tokens():
-    """Sequences padded with NaN on either side, the first of them throughout."""
-    x, y, position = torch.randn(24, 7, 3), torch.arange(24) % 3, torch.arange(7)
-    mask = (position >= torch.randint(3, (24, 1))) & (position < torch.randint(3, 8, (24, 1)))
-    mask[0] = False
-    return x.masked_fill(~mask[..., None], torch.nan), y, mask
+pytestmark = pytest.mark.usefixtures("seeded")
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
@@ -78,7 +29,7 @@ def test_equals_the_collected_activations(device):
     assert list(scores) == ["conv", "norm", "relu", "flat", "head"]
     for name, actual in scores.items():
         X = output_of(model, name, [(x.to(device), y) for x, y in batches]).double()
-        assert_fscores(actual, X.mean((2, 3)) if X.ndim == 4 else X, y.to(device))
+        assert_scores(actual, X.mean((2, 3)) if X.ndim == 4 else X, y.to(device))
 
 
 def test_many_small_batches_of_changing_form_in_reused_buffers():
@@ -99,7 +50,7 @@ def test_many_small_batches_of_changing_form_in_reused_buffers():
             }
         yield inputs[:0], labels[:0]
 
-    assert_fscores(score_layers(Echo(), batches(), "layer")["layer"], x[kept], y[kept], 1e-9)
+    assert_scores(score_layers(Echo(), batches(), "layer")["layer"], x[kept], y[kept], 1e-9)
 
 
 def test_a_late_fault_names_its_layer():
@@ -139,12 +90,12 @@ def test_pooling(pool, dtype):
     x, y, mask = tokens()
     x = (x * 4 + 100).to(dtype)
     X = torch.stack([POOLS[pool](s[m]) for s, m in zip(x[1:], mask[1:], strict=True)])
-    assert_fscores(echoed(x, y, mask.long(), pool=pool), X, y[1:], 1e-3)
-    assert_fscores(echoed(x.mT, y[:, None], mask, pool=pool, channel_dim=1), X, y[1:], 1e-3)
+    assert_scores(echoed(x, y, mask.long(), pool=pool), X, y[1:], 1e-3)
+    assert_scores(echoed(x.mT, y[:, None], mask, pool=pool, channel_dim=1), X, y[1:], 1e-3)
     whole = x.nan_to_num(90).clamp(min=0)
     X = torch.stack([POOLS[pool](sample) for sample in whole])
-    assert_fscores(echoed(whole, y, pool=pool), X, y, 1e-3)
-    assert_fscores(echoed(whole, y, mask.any(1), pool=pool), X[1:], y[1:], 1e-3)
+    assert_scores(echoed(whole, y, pool=pool), X, y, 1e-3)
+    assert_scores(echoed(whole, y, mask.any(1), pool=pool), X[1:], y[1:], 1e-3)
 
 
 def test_a_constant_channel_scores_zero_at_any_length():
@@ -156,40 +107,259 @@ def test_a_function_pools_any_layout():
     x, y, mask = tokens()
     pool = lambda output, mask: output.nansum(0) * mask.sum(1, True)  # noqa: E731
     actual = echoed(x.transpose(0, 1), y, mask, pool=pool, channel_dim=None)
-    assert_fscores(actual, (x.nansum(1) * mask.sum(1, True))[1:], y[1:])
+    assert_scores(actual, (x.nansum(1) * mask.sum(1, True))[1:], y[1:])
 
 
-@pytest.mark.parametrize("model", [nn.LSTM(4, 4), nn.TransformerEncoderLayer(4, 2, 8)])
-def test_steps_are_not_taken_for_as_many_samples(model):
-    batches = [(torch.randn(6, 6, 4), torch.arange(6) % 2)]
-    with pytest.raises(ValueError, match="batch_first=False"):
-        score_layers(model, batches, "", channel_dim=-1)
-    actual = score_layers(model, batches, "", pool=lambda output, mask: output.mean(0))[""]
-    assert_fscores(actual, output_of(model, "", batches).mean(0), batches[0][1])
+def sequence_first_encoder():
+    layer = nn.TransformerEncoderLayer(4, 2, 8)
+    encoder = nn.TransformerEncoder(layer, 2, nn.LayerNorm(4), enable_nested_tensor=False)
+    return nn.Sequential(nn.Linear(4, 4), encoder)
+
+
+@pytest.mark.parametrize(
+    ("make", "name"),
+    [
+        (lambda: nn.LSTM(4, 4), ""),
+        (lambda: nn.TransformerEncoderLayer(4, 2, 8), ""),
+        *((sequence_first_encoder, name) for name in ("0", "1", "1.norm", "1.layers.1.linear1")),
+    ],
+)
+def test_steps_are_not_taken_for_as_many_samples(make, name):
+    model, x, y = make(), torch.randn(6, 6, 4), torch.arange(6) % 2
+    by_step = torch.randint(2, (6, 6))
+    for batch in [(x, y), (x, by_step), (x[:5], y)]:
+        with pytest.raises(ValueError, match="batch_first=False"):
+            score_layers(model, [batch], name, channel_dim=-1)
+    output = output_of(model, name, [(x, y)])
+    actual = score_layers(model, [(x, y)], name, pool=lambda output, mask: output.mean(0))
+    assert_scores(actual[name], output.mean(0), y)
+    actual = score_layers(model, [(x, by_step)], name, pool=lambda out, mask: out.transpose(0, 1))
+    assert_scores(actual[name], output.transpose(0, 1).flatten(0, 1), by_step.flatten())
+
+
+def test_a_batch_that_shows_the_layout_settles_it_for_a_square_one():
+    model, y = Echo(), torch.arange(6) % 2
+    model.elsewhere = nn.LSTM(2, 2)
+    batches = [(torch.randn(6, steps, 2), y) for steps in (5, 6)]
+    actual = score_layers(model, batches, "layer", channel_dim=-1)["layer"]
+    assert_scores(actual, torch.cat([x.mean(1) for x, _ in batches]), y.repeat(2))
+
+
+def test_a_batch_first_module_is_believed_beside_a_sequence_first_one():
+    model, x, y = Echo(), torch.randn(6, 6, 4), torch.arange(6) % 2
+    model.layer, model.elsewhere = nn.GRU(4, 2, batch_first=True), nn.LSTM(2, 2)
+    actual = score_layers(model, [(x, y)], "layer", channel_dim=-1)["layer"]
+    assert_scores(actual, model(x)[0].mean(1), y)
+
+
+@pytest.mark.parametrize(
+    "pack",
+    [
+        partial(nn.utils.rnn.pack_sequence, enforce_sorted=False),
+        partial(torch.nested.nested_tensor, layout=torch.jagged),
+    ],
+    ids=["packed", "jagged"],
+)
+def test_sequences_without_padding(pack):
+    samples, y = [torch.randn(n, 3) for n in (2, 5, 1, 4, 4, 3)], torch.arange(6) % 2
+    actual = score_layers(Echo(pack), [(samples, y)], "layer", channel_dim=-1)["layer"]
+    assert_scores(actual, torch.stack([sample.mean(0) for sample in samples]), y)
+
+
+@pytest.mark.filterwarnings("ignore:The PyTorch API of nested tensors")
+def test_errors_name_a_nested_tensor():
+    nested = torch.nested.nested_tensor([torch.ones(2, 3), torch.ones(2, 4)])
+    with pytest.raises(ValueError, match="output is a nested tensor"):
+        echoed(nested, [0, 1])
+    with pytest.raises(TypeError, match="y is a nested tensor"):
+        echoed(torch.ones(2, 3), nested)
+
+
+def test_pooling_in_blocks(monkeypatch):
+    monkeypatch.setattr("xfscore.torch._pooling._BLOCK_ENTRIES", 300)
+    x, y = torch.randn(7, 30, 4), torch.arange(7) % 2
+    mask = torch.rand(7, 30) > 0.5
+    for pool in ("mean", "max"):
+        X = torch.stack([POOLS[pool](s[m]) for s, m in zip(x, mask, strict=True)])
+        assert_scores(echoed(x, y, mask, pool=pool), X, y, 1e-3)
+
+
+def test_modules_types_and_any_depth():
+    encoder = nn.TransformerEncoder(nn.TransformerEncoderLayer(4, 2, 8, batch_first=True), 2)
+    model = nn.Sequential(nn.Linear(3, 4), encoder)
+    batches = [(torch.randn(8, 5, 3), torch.arange(8) % 2)] * 2
+    scored = partial(score_layers, model, batches, channel_dim=-1)
+    inner = [f"1.layers.{block}.linear{number}" for block in (0, 1) for number in (1, 2)]
+    # The attention holds a Linear that it never calls.
+    assert list(scored(nn.Linear)) == ["0", *inner]
+    assert list(scored("**.linear?")) == list(scored("1.**.layers.**.linear*")) == inner
+    assert list(scored(encoder.layers)) == ["1.layers.0", "1.layers.1"]
+    assert list(scored([model, model[0]])) == ["0", ""]
+    assert list(scored("1.**"))[-1] == "1.layers.1"
+    with pytest.raises(ValueError, match="never called"):
+        scored("**.out_proj")
+    dims = {model[0]: 1, nn.Linear: -1}
+    scores = scored(nn.Linear, channel_dim=dims)
+    assert_scores(
+        scores["0"], model[0](batches[0][0]).mean(2).repeat(2, 1), batches[0][1].repeat(2)
+    )
+    assert scores[inner[0]].shape == (8,)
+
+
+def test_the_input_of_a_layer():
+    model, (_, y, batches) = cnn(), images()
+    scores = score_layers(model, batches, ["relu", "relu:input", "head:0:input"], channel_dim=1)
+    assert list(scores) == ["relu:input", "relu", "head:0:input"]
+    assert_scores(scores["relu:input"], output_of(model, "norm", batches).mean((2, 3)), y)
+    assert_scores(scores["head:0:input"], output_of(model, "flat", batches), y)
+
+
+def test_an_input_that_is_passed_by_keyword():
+    x, y, mask = tokens()
+    batch = {"attention_mask": mask, "x": x, "labels": y}
+    actual = score_layers(Echo(), [batch], ":input", channel_dim=-1)[":input"]
+    assert_scores(actual, x.nanmean(1)[1:], y[1:])
+
+
+def test_a_function_may_keep_more_axes():
+    x, y, by_token = torch.randn(12, 5, 6), torch.arange(12) % 2, torch.randint(2, (12, 5))
+    by_head = echoed(x, y, pool=lambda output, mask: output.mean(1).unflatten(-1, (2, 3)))
+    assert by_head.shape == (2, 3)
+    assert_scores(by_head.flatten(), x.mean(1), y)
+    by_head = echoed(x, by_token, pool=lambda output, mask: output.unflatten(-1, (2, 3)))
+    assert_scores(by_head.flatten(), x.flatten(0, 1), by_token.flatten())
+
+
+def test_a_mapping_is_passed_as_keywords_where_it_fits():
+    x, y, mask = tokens()
+    actual = score_layers(Echo(), [({"x": x, "attention_mask": mask}, y)], "layer", channel_dim=-1)
+    assert_scores(actual["layer"], x.nanmean(1)[1:], y[1:])
+    with pytest.raises(TypeError, match="unexpected keyword argument 'extra'"):
+        score_layers(Echo(), [({"x": x, "attention_mask": mask, "extra": 1}, y)], "layer")
+
+
+@pytest.mark.parametrize("per_position", [False, True])
+def test_weights_count_rows(per_position):
+    (x, y, mask), weights = tokens(), torch.randint(3, (24,)).double()
+    y = torch.randint(3, (24, 7)) if per_position else y
+    repeats = [part.repeat_interleave(weights.long(), 0) for part in (x, y, mask)]
+    inputs, scorer = (
+        {"x": x, "attention_mask": mask},
+        LayerScorer(model := Echo(), "layer", channel_dim=-1),
+    )
+    with scorer.batch(y, mask, sample_weight=weights.tolist()):
+        model(x)
+    as_mapping = inputs | {"labels": y, "sample_weight": weights}
+    as_triple = inputs, y, weights[:, None].expand(24, 7) if per_position else weights
+    swept = [score_layers(model, [b], "layer", channel_dim=-1) for b in (as_mapping, as_triple)]
+    for scores in (scorer.scores(), *swept):
+        torch.testing.assert_close(scores["layer"], echoed(*repeats))
+    with pytest.raises(ValueError, match=r"a tuple of 3.*floating-point weights"):
+        score_layers(model, [(x, y, torch.arange(24))], "layer")
+    with pytest.raises(ValueError, match=r"sample_weight has shape \(5,\)"):
+        score_layers(model, [as_mapping | {"sample_weight": weights[:5]}], "layer")
+
+
+def test_classes_are_passed_on():
+    x, y = torch.randn(30, 2), torch.arange(30) % 20
+    with pytest.raises(ValueError, match="continuous"):
+        echoed(x, y)
+    oracle.assert_exact("fisher_score", echoed(x, y, classes=range(20)), x, y)
+    with pytest.raises(ValueError, match="label 19, which is not in classes"):
+        echoed(x, y, classes=range(19))
+
+
+@pytest.mark.parametrize(
+    "item", [lambda x: x, lambda x: [x], lambda x: (x, None), lambda x: {"x": x}]
+)
+def test_a_score_that_needs_no_labels(item):
+    x = torch.randn(12, 3, 4).relu()
+    options = {"score_func": xfscore.text.document_frequency, "pool": "max", "channel_dim": -1}
+    actual = score_layers(Echo(), map(item, x.split(4)), "layer", **options)["layer"]
+    assert actual.tolist() == (x > 0).any(1).sum(0).tolist()
+
+
+def test_passes_after_the_first_end_with_the_last_layer():
+    model, (_, y, batches), reached = cnn(), images(), []
+    with model.relu.register_forward_pre_hook(lambda *call: reached.append(True)):
+        scores = score_layers(model, batches, ["norm", "conv"])
+    assert len(reached) == 1
+    assert_scores(scores["norm"], output_of(model, "norm", batches).mean((2, 3)), y)
+
+
+def test_a_scorer_can_be_reset_and_resumed(tmp_path):
+    model, (x, y, batches) = cnn().eval(), images()
+
+    def fed(scorer, batches):
+        for inputs, labels in batches:
+            with scorer.batch(labels):
+                model(inputs)
+        return scorer
+
+    first, second = (LayerScorer(model, ["head", "conv"]) for _ in range(2))
+    fed(second, batches).load_state_dict(first.state_dict())
+    with pytest.raises(ValueError, match="never called"):
+        second.scores()
+    state = fed(fed(first, batches).reset(), batches[:2]).state_dict()
+    fed(first, batches[2:])
+    torch.save(state, tmp_path / "checkpoint")
+    fed(second, batches).load_state_dict(torch.load(tmp_path / "checkpoint", weights_only=True))
+    assert list(second.scores()) == ["conv", "head"]
+    assert_scores(fed(second, batches[2:]).scores()["head"], model(x), y)
+
+    damaged = state | {"recorded": state["recorded"] | {"head": {}}}
+    for refused, message in [
+        (damaged, "Layer 'head'"),
+        (fed(LayerScorer(model, "conv"), batches).state_dict(), "same layers"),
+        (
+            fed(LayerScorer(model, ["head", "conv"], ignore_index=2), batches).state_dict(),
+            "ignore_index",
+        ),
+        (state | {"format": 2}, "format 2"),
+        (model.state_dict(), "has the keys"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            first.load_state_dict(refused)
+    torch.testing.assert_close(first.scores(), second.scores())
+
+
+def test_a_score_is_not_taken_for_a_group():
+    with pytest.raises(TypeError, match=r"group is 'f_classif'.*scorer\.stats"):
+        LayerScorer(cnn(), "conv").scores(xfscore.f_classif)
+
+
+def test_a_batch_that_only_an_early_layer_refuses_is_in_no_layer():
+    model, x, y = nn.Sequential(nn.Identity(), nn.ReLU()), torch.randn(8, 2), torch.arange(8) % 2
+    scorer = LayerScorer(model, "*")
+    with scorer.batch(y):
+        model(x)
+    with pytest.raises(ValueError, match="Layer '0'"), scorer.batch(y):
+        model(x - torch.inf)
+    assert_scores(scorer.scores()["1"], x.relu(), y)
 
 
 def test_a_label_per_token():
     (x, _, mask), y = tokens(), torch.randint(3, (24, 7))
     y[:, 2] = -100
     kept = mask & (y >= 0)
-    assert_fscores(echoed(x, y, mask, pool="first"), x[kept], y[kept], 1e-9)
+    assert_scores(echoed(x, y, mask, pool="first"), x[kept], y[kept], 1e-9)
 
 
 def test_a_label_per_pixel():
     model, (x, _, _), y = cnn(), images(), torch.randint(3, (30, 4, 4))
     X = output_of(model, "norm", [(x, y)]).permute(0, 2, 3, 1).reshape(-1, 4)
-    assert_fscores(score_layers(model, [(x, y)], "norm")["norm"], X, y.flatten(), 1e-9)
+    assert_scores(score_layers(model, [(x, y)], "norm")["norm"], X, y.flatten(), 1e-9)
 
 
 def test_a_linear_layer_has_its_channels_last():
     model, x, y = nn.Linear(2, 5), torch.randn(12, 5, 2), torch.arange(12) % 2
-    assert_fscores(score_layers(model, [{"input": x, "label": y}], "")[""], model(x).mean(1), y)
+    assert_scores(score_layers(model, [{"input": x, "label": y}], "")[""], model(x).mean(1), y)
 
 
 @pytest.mark.parametrize("wrap", [lambda x: (x, None), lambda x: [x], lambda x: {"h": x, "a": 0}])
 def test_a_container_gives_its_first_element(wrap):
     x, y = torch.randn(12, 2), torch.arange(12) % 2
-    assert_fscores(score_layers(Echo(wrap), [(x, y)], "layer")["layer"], x, y)
+    assert_scores(score_layers(Echo(wrap), [(x, y)], "layer")["layer"], x, y)
 
 
 @pytest.mark.filterwarnings("ignore:The PyTorch API of nested tensors")
@@ -206,7 +376,7 @@ def test_the_nested_tensors_of_torch_s_encoder():
         scorer = LayerScorer(model.eval(), "layers.0", channel_dim=-1)
         with torch.no_grad(), scorer.batch(labels, given):
             model(x, src_key_padding_mask=~mask)
-        assert_fscores(scorer.scores()["layers.0"], *rows, 1e-3)
+        assert_scores(scorer.scores()["layers.0"], *rows, 1e-3)
 
 
 def test_globs_and_calls():
@@ -218,7 +388,7 @@ def test_globs_and_calls():
         *("layer2.0.relu:1", "layer2.1.relu:1", "layer3.0.downsample.0", "layer4.0.downsample.0"),
     ]
     for call, X in enumerate(collect(model, "layer1.0.relu", lambda: model(batches[0][0]))):
-        assert_fscores(scores[f"layer1.0.relu:{call}"], X.mean((2, 3)), batches[0][1])
+        assert_scores(scores[f"layer1.0.relu:{call}"], X.mean((2, 3)), batches[0][1])
     with pytest.raises(ValueError, match=r"more than once.*'layer1\.0\.relu:0'"):
         score_layers(model, batches, "layer1.0.relu", channel_dim=1)
 
@@ -226,8 +396,8 @@ def test_globs_and_calls():
 def test_a_name_overrides_a_glob_in_channel_dim():
     model, (_, y, batches) = cnn(), images()
     scores = score_layers(model, batches, ["conv", "relu"], channel_dim={"conv": 3, "*": 1})
-    assert_fscores(scores["conv"], output_of(model, "conv", batches).mean((1, 2)), y)
-    assert_fscores(scores["relu"], output_of(model, "relu", batches).mean((2, 3)), y)
+    assert_scores(scores["conv"], output_of(model, "conv", batches).mean((1, 2)), y)
+    assert_scores(scores["relu"], output_of(model, "relu", batches).mean((2, 3)), y)
 
 
 @pytest.mark.parametrize("fails", [False, True])
@@ -236,13 +406,13 @@ def test_the_model_is_left_as_it_was(fails):
     model.conv.eval()
     before = copy.deepcopy(model)
     watch = lambda module, _: modes.append(module.training or torch.is_grad_enabled())  # noqa: E731
-    with model.drop.register_forward_pre_hook(watch):
+    with model.conv.register_forward_pre_hook(watch):
         if fails:
             with pytest.raises(ValueError, match=r"Layer 'conv': X has NaN"):
                 score_layers(model, [*batches, (x[:2] * torch.nan, [0, 1])], "conv")
         else:
             score_layers(model, batches, "conv")
-    assert modes == [False] * 4
+    assert modes == [False] * (5 if fails else 4)
     assert torch.is_grad_enabled()
     assert [m.training for m in model.modules()] == [m.training for m in before.modules()]
     # A hook that was left behind could not be pickled.
@@ -289,8 +459,8 @@ def test_wrapped_models(how):
         for x, labels in batches:
             with scorer.batch(labels):
                 run(x)
-        assert_fscores(scorer.scores()["layer.conv"], X, y)
-        assert_fscores(score_layers(wrapped, batches, "layer.conv")["layer.conv"], X, y)
+        assert_scores(scorer.scores()["layer.conv"], X, y)
+        assert_scores(score_layers(wrapped, batches, "layer.conv")["layer.conv"], X, y)
         run(batches[0][0])
     assert len(compiled_runs) == 2
 
@@ -328,7 +498,7 @@ def test_the_scorer_records_only_inside_a_batch_of_a_training_loop():
     assert model.training
     assert model.conv.weight.grad.any()
     assert scorer.stats["conv"].count.tolist() == [[10] * 4] * 3
-    assert_fscores(scorer.scores()["conv"], model.conv(x).mean((2, 3)), y)
+    assert_scores(scorer.scores()["conv"], model.conv(x).mean((2, 3)), y)
 
 
 def test_inputs_move_to_the_model_s_device():
@@ -350,11 +520,11 @@ def test_other_containers_move_without_changing_the_caller_s(kind):
     assert (type(seen[0]), seen[0][key].device.type, x[key].device.type) == (type(x), "meta", "cpu")
 
 
-def test_the_mask_in_a_mapping_that_is_x():
+def test_a_mapping_that_is_the_model_s_one_argument():
     x, y, mask = tokens()
-    batch = ({"x": x.nan_to_num(0), "attention_mask": mask}, y)
-    actual = score_layers(Echo(lambda x: x["x"]), [batch], "layer", channel_dim=-1)["layer"]
-    assert_fscores(actual, x.nanmean(1)[1:], y[1:])
+    batch = ({"tokens": x.nan_to_num(0), "attention_mask": mask}, y)
+    actual = score_layers(Echo(lambda x: x["tokens"]), [batch], "layer", channel_dim=-1)["layer"]
+    assert_scores(actual, x.nanmean(1)[1:], y[1:])
 
 
 def test_the_default_warns_where_it_drops_a_continuous_target():
@@ -388,17 +558,17 @@ def test_a_failed_batch_can_be_tried_again(fault):
         with scorer.batch(labels):
             model(inputs)
     assert list(scorer.scores()) == ["norm", "head"]
-    assert_fscores(scorer.scores()["norm"], model[:2](x).mean((2, 3)), y)
-    assert_fscores(scorer.scores()["head"], model(x), y)
+    assert_scores(scorer.scores()["norm"], model[:2](x).mean((2, 3)), y)
+    assert_scores(scorer.scores()["head"], model(x), y)
 
 
-def test_rows_that_wait_for_the_end_of_the_block_are_safe_from_an_in_place_relu():
+def test_rows_are_safe_from_an_in_place_relu():
     model, (x, _, _), y = cnn().eval(), images(), torch.randint(3, (30, 4, 4))
     scorer = LayerScorer(model, "norm")
     with scorer.batch(y):
         model(x)
     X = model[:2](x).permute(0, 2, 3, 1).reshape(-1, 4)
-    assert_fscores(scorer.scores()["norm"], X, y.flatten(), 1e-9)
+    assert_scores(scorer.scores()["norm"], X, y.flatten(), 1e-9)
 
 
 @pytest.mark.parametrize("progress", [True, False, None])
@@ -414,7 +584,12 @@ def test_progress(capsys, progress):
         ({"layers": "conv1"}, ValueError, "'conv1', which matches no module.*'conv'"),
         ({"layers": "*.*"}, ValueError, "matches no module"),
         ({"layers": []}, ValueError, "layers is empty"),
-        ({"layers": [nn.ReLU()]}, TypeError, "layers holds a ReLU"),
+        ({"layers": [nn.ReLU()]}, ValueError, "holds a ReLU that is no part"),
+        ({"layers": nn.Tanh}, ValueError, "type Tanh, but the model has no"),
+        ({"layers": [3]}, TypeError, "given as 3"),
+        ({"group": xfscore.chi2}, TypeError, "group is 'chi2'.*score_func"),
+        ({"score_func": xfscore.r_regression, "classes": [0, 1]}, TypeError, "continuous y"),
+        ({"batches": [(torch.ones(2), None)]}, ValueError, "fisher_score needs labels"),
         ({"layers": "conv:1"}, ValueError, r"\['conv:1'\] were never called"),
         (
             {"layers": "relu"},
@@ -426,7 +601,7 @@ def test_progress(capsys, progress):
         ({"channel_dim": "1"}, TypeError, "channel_dim has '1'"),
         ({"channel_dim": {"relu": 1}}, ValueError, "key 'relu'"),
         ({"pool": "avg"}, ValueError, "pool='avg'"),
-        ({"pool": lambda output, mask: output}, ValueError, r"pool gave shape \(8, 4, 4, 4\)"),
+        ({"pool": lambda output, mask: output[0]}, ValueError, r"pool gave shape \(4, 4, 4\)"),
         ({"score_func": len}, TypeError, "score_func"),
         ({"score_func": partial(xfscore.fscore, signed=True)}, ValueError, "per_class=True"),
         ({"score_func": partial(xfscore.fscore, perclass=True)}, TypeError, "perclass"),
@@ -450,7 +625,11 @@ def test_bad_arguments_are_refused_by_the_first_batch(options, error, message):
     [
         ((4, 3, 2), (5,), None, r"y has shape \(5,\), but the output has shape \(4, 3, 2\)"),
         ((4, 3, 2), (4, 2), None, r"with shape \(4, 3\)"),
-        ((4, 2), (4, 2), None, r"y has shape \(4, 2\)"),
+        ((4, 2), (4, 2), None, r"y has shape \(4, 2\).*multi-hot"),
+        ((4, 3, 2), (4, 5), None, "multi-hot"),
+        ((4, 3, 5, 6), (4, 5, 6), None, "channels are on axis 1, pass channel_dim=1"),
+        ((4, 3, 2), (4, 3), torch.ones(4, 2), r"mask has shape \(4, 2\)"),
+        ((4, 3, 2), (4,), torch.tensor([0, 0, -10000]).expand(4, 3), "additive"),
         ((4,), (4,), None, "without an axis of channels"),
         ((4, 2), (), None, "a label for each sample"),
         ((4, 3, 2), (4,), torch.ones(4, 2), r"mask has shape \(4, 2\)"),

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from benchmarks.resnet import resnet18
-from tests.pytorch.reference import assert_fscores, collect
+from tests.pytorch.reference import assert_scores, collect
 from xfscore.torch import score_layers
 
 pytestmark = pytest.mark.download
@@ -31,7 +31,7 @@ def test_resnet():
     assert scores.pop("layer4.1.relu:1").equal(scores["layer4"])
     for name, actual in scores.items():
         X = torch.cat(collect(model, name, lambda: [model(x) for x, _ in batches])).double()
-        assert_fscores(actual, X.mean((2, 3)) if X.ndim == 4 else X, y, 1e-4)
+        assert_scores(actual, X.mean((2, 3)) if X.ndim == 4 else X, y, 1e-4)
     # The weights do their job in this definition of the network: 985 is ImageNet's daisy.
     assert 985 in model(photos[1:, ::2, ::2].permute(0, 3, 1, 2)).topk(3).indices
 
@@ -79,7 +79,7 @@ def test_transformer_with_sequence_labels(distilbert, pool, reduce):
         batch["labels"] = labels
     scores = score_layers(model, batches, LAYERS, channel_dim=-1, pool=pool)
     for name in LAYERS:
-        assert_fscores(scores[name], torch.stack(list(map(reduce, alone[name]))), y, 1e-3)
+        assert_scores(scores[name], torch.stack(list(map(reduce, alone[name]))), y, 1e-3)
 
 
 def test_transformer_with_token_labels(distilbert):
@@ -91,4 +91,4 @@ def test_transformer_with_token_labels(distilbert):
     y = torch.cat([batch["labels"][batch["attention_mask"].bool()] for batch in batches])
     scores = score_layers(model, batches, LAYERS, channel_dim=-1)
     for name in LAYERS:
-        assert_fscores(scores[name], torch.cat(alone[name])[y >= 0], y[y >= 0], 1e-3)
+        assert_scores(scores[name], torch.cat(alone[name])[y >= 0], y[y >= 0], 1e-3)

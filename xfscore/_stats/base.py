@@ -2,7 +2,7 @@
 
 import inspect
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from xfscore._core.arrays import Array, to_host, untraced
@@ -256,17 +256,27 @@ def without_classes(stats: Stats) -> Stats:
     return stats._holding(states.empty(stats._state.settings._replace(target="none")))
 
 
-@untraced
-def update_together(batches: Iterable[tuple[Stats, Any, Any, Any]]) -> None:
-    """Adds each X, y and weights to statistics of its own: to all of them, or to none.
+class JointUpdate:
+    """Adds a batch to each of several statistics: to all of them, or to none."""
 
-    A batch is read and checked before the next is drawn from ``batches``.
-    """
-    owners, next_states = [], []
-    for stats, X, y, sample_weight in batches:
-        owners.append(stats)
-        next_states.append(update(stats._current(), X, y, sample_weight))
-    # One call into C, during which no signal handler runs.
-    list(map(setattr, owners, ["_state"] * len(owners), next_states))
-    for stats in owners:
-        stats._current()
+    def __init__(self) -> None:
+        # Each owner with its state before the batch, and after it.
+        self._steps: list[tuple[Stats, State, State]] = []
+
+    @untraced
+    def add(self, stats: Stats, X: Any, y: Any, sample_weight: Any) -> None:
+        """Reduces and checks the batch now, so that X is free to change before `commit`."""
+        before = stats._current()
+        self._steps.append((stats, before, update(before, X, y, sample_weight)))
+
+    def commit(self) -> None:
+        if any(stats._state is not before for stats, before, _ in self._steps):
+            raise RuntimeError(
+                "The statistics were used while a batch was being added, so it was left out. Use "
+                "them before or after the batch."
+            )
+        owners, states = [step[0] for step in self._steps], [step[2] for step in self._steps]
+        # One call into C, during which no signal handler runs.
+        list(map(setattr, owners, ["_state"] * len(owners), states))
+        for stats in owners:
+            stats._current()

@@ -1,16 +1,18 @@
-"""From a layer's output to rows of channels."""
+"""From what a layer returns or receives to rows of channels."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, NoReturn, TypeAlias
 
 import torch
 from torch import Tensor, nn
+from torch.nn.utils.rnn import PackedSequence, pad_sequence, unpack_sequence
 
-from xfscore._core.arrays import place_of
 from xfscore.torch._layers import Layer
+from xfscore.torch._pooling import pooled
+from xfscore.torch._targets import BatchTargets, Rows, for_each_position
+from xfscore.torch._topk import Latents, TopK, TopKWatcher, as_topk, sparse_topk
 
-Pool: TypeAlias = Literal["mean", "max", "first", "last"] | Callable[[Tensor, Any], Tensor]
-POOLS = ("mean", "max", "first", "last")
+Pool: TypeAlias = Literal["mean", "max", "first", "last"] | Callable[[Any, Any], Tensor]
 
 _CHANNELS_FIRST = (
     *(nn.Conv1d, nn.Conv2d, nn.Conv3d, nn.ConvTranspose1d, nn.ConvTranspose2d, nn.ConvTranspose3d),
@@ -18,76 +20,170 @@ _CHANNELS_FIRST = (
 )
 
 
-def rows_of(
-    output: Any, layer: Layer, pool: Pool, y_shape: tuple[int, ...], mask: Tensor | None
-) -> tuple[Tensor, Tensor | None]:
-    """X, with the channels last and a row for each label; and which rows count, if not all."""
-    output = _first_tensor(output).detach()
-    mask = None if mask is None else mask.to(output.device)
-    if output.is_nested:
-        output, mask = _padded(output, y_shape, mask)
-    per_sample = y_shape[1:] in ((), (1,))
-    if per_sample and callable(pool):
-        X = pool(output, mask)
-        if not isinstance(X, Tensor) or X.ndim != 2 or len(X) != y_shape[0]:
-            got = f"shape {tuple(X.shape)}" if isinstance(X, Tensor) else f"a {type(X).__name__}"
-            raise ValueError(f"pool gave {got}. Return a tensor of shape ({y_shape[0]}, channels).")
-        return X, _samples(mask)
-    X = output.movedim(_channel_dim(output, layer), -1)
-    positions = tuple(X.shape[:-1])
-    shapes = f"the output has shape {tuple(output.shape)}, with {X.shape[-1]} channels"
-    if y_shape != positions and not (per_sample and y_shape[0] == len(X)):
-        raise ValueError(
-            f"y has shape {y_shape}, but {shapes}. Pass a label for each sample on axis 0, or for "
-            f"each position, with shape {positions}. For another layout, pass a function as pool."
-        )
-    if X.ndim == 2:
-        return X, _samples(mask)
-    # Where there are as many steps as samples, the shapes cannot show it.
-    attention = getattr(layer.module, "self_attn", layer.module)
-    if y_shape != positions and not getattr(attention, "batch_first", True):
-        raise ValueError(
-            "the module has batch_first=False, so its samples lie on axis 1. Pass a function as "
-            "pool, such as lambda output, mask: output.mean(0)."
-        )
-    if mask is not None and mask.ndim == 1:
-        mask = mask.view(-1, *[1] * (X.ndim - 2)).expand(positions)
-    if mask is not None and mask.shape != positions:
-        raise ValueError(
-            f"the mask has shape {tuple(mask.shape)}, but {shapes}. Pass a mask of shape "
-            f"{positions}, or a function as pool."
-        )
-    if y_shape == positions:
-        return X, mask
-    pooled = _pooled(X.flatten(1, -2), pool, None if mask is None else mask.flatten(1))
-    return pooled, _samples(mask)
+class OutputReader:
+    """Turns the outputs of one layer into rows, and remembers what they have shown of it."""
+
+    def __init__(self, layer: Layer, pool: Pool) -> None:
+        self._layer, self._pool = layer, pool
+        self._maybe_sequence_first = layer.sequence_first
+        self._latents: Latents | None = None
+        self._has_read = False
+        # Whether the positions were still there to pool or pair, with no function in between.
+        self.saw_positions = False
+
+    def watcher(self) -> TopKWatcher | None:
+        """What to run the module under, until an output has shown whether it is a top-k layer."""
+        if self._has_read or self._layer.is_input or callable(self._pool):
+            return None
+        # Under any torch function mode, torch's attention refuses its encoder's nested tensors.
+        if any(isinstance(part, nn.MultiheadAttention) for part in self._layer.module.modules()):
+            return None
+        return TopKWatcher()
+
+    def rows(self, output: Any, targets: BatchTargets, watcher: TopKWatcher | None) -> Rows:
+        """The rows of one output. ``watcher`` has seen the module make it."""
+        # With return_indices, torch's own pooling layers return a pair that is no top-k.
+        is_torch_pooling = type(self._layer.module).__module__ == nn.MaxPool1d.__module__
+        pair = None if is_torch_pooling else as_topk(output)
+        if pair is None:
+            output, mask = _as_tensor(output, targets)
+        else:
+            output, mask = pair, targets.mask_on(pair.values.device)
+        if callable(self._pool):
+            X = _checked_result(self._pool(output, mask), targets)
+        else:
+            if pair is not None and watcher is not None:
+                self._latents = watcher.latents_of(pair)
+            X = self._channels_last(output) if pair is None else self._by_latent(pair)
+            self._check_pairing(X, targets, tuple((output if pair is None else pair.values).shape))
+            self.saw_positions = X.ndim > 2
+            if self.saw_positions and not targets.per_position:
+                X = pooled(X, self._pool, _mask_of_positions(mask, X))
+        self._has_read = True
+        return targets.rows(X, mask)
+
+    def _channels_last(self, output: Tensor) -> Tensor:
+        dim = _channel_dim(tuple(output.shape), self._layer) % output.ndim
+        if dim == 1:
+            self._maybe_sequence_first = False
+        if dim == output.ndim - 1:
+            return output
+        return output.permute(*range(dim), *range(dim + 1, output.ndim), dim)
+
+    def _by_latent(self, pair: TopK) -> Tensor:
+        if self._latents is None:
+            raise ValueError(
+                "it gives values and indices, as torch.topk does, but the number of latents is "
+                "unknown. To score them by latent, pass pool=lambda pair, mask: "
+                "xfscore.torch.sparse_topk(*pair, size), or choose a layer that returns such a "
+                "tensor. To score the values by slot, let pool return pair.values."
+            )
+        (dim, size), ndim = self._latents, pair.values.ndim
+        if self._layer.channel_dim not in (None, dim, dim + ndim):
+            return self._channels_last(pair.values)  # The layer picks positions, not channels.
+        return sparse_topk(pair.values.movedim(dim, -1), pair.indices.movedim(dim, -1), size)
+
+    def _check_pairing(self, X: Tensor, targets: BatchTargets, shape: tuple[int, ...]) -> None:
+        """Refuses labels that are not those of X's rows. ``shape`` is the output's own."""
+        positions, y_shape = tuple(X.shape[:-1]), targets.shape
+        pairs = y_shape == (positions if targets.per_position else positions[: len(y_shape)])
+        if self._maybe_sequence_first and len(positions) > 1:
+            # Labels that fit axis 0 settle the layout, unless there are as many steps as samples.
+            samples_fit_axis_1 = y_shape[:1] in ((), positions[1:2])
+            if samples_fit_axis_1:
+                raise ValueError(
+                    "the model has modules with batch_first=False, so the samples may lie on axis "
+                    f"1 of the shape {shape}. Pass a function as pool that says where they are, "
+                    "such as lambda output, mask: output.mean(0), or output.transpose(0, 1) for "
+                    "a label for each position."
+                )
+            self._maybe_sequence_first = not pairs
+        if not pairs:
+            _refuse_labels(y_shape, shape, positions, X.shape[-1])
 
 
-def _first_tensor(output: Any) -> Tensor:
-    first = output
-    if isinstance(output, Mapping | tuple | list):
-        first = next(iter(output.values() if isinstance(output, Mapping) else output), None)
-    if not isinstance(first, Tensor):
+def _refuse_labels(
+    y_shape: tuple[int, ...], shape: tuple[int, ...], positions: tuple[int, ...], channels: int
+) -> NoReturn:
+    remedy = (
+        f"Pass a label for each sample on axis 0, or for each position, with shape {positions}. "
+        "For another layout, pass a function as pool."
+    )
+    if len(y_shape) > 1 and y_shape == (shape[0], *shape[2:]):
+        remedy = f"If the channels are on axis 1, pass channel_dim=1. Otherwise: {remedy}"
+    elif len(y_shape) > 1 and y_shape[:-1] in (positions, positions[:1]):
+        remedy += (
+            " If y is one-hot, pass y.argmax(-1); if it is multi-hot, score its columns one at a "
+            "time."
+        )
+    raise ValueError(
+        f"y has shape {y_shape}, but the output has shape {shape}, with {channels} channels. "
+        + remedy
+    )
+
+
+def _as_tensor(output: Any, targets: BatchTargets) -> tuple[Tensor, Tensor | None]:
+    """The output's first tensor, strided or sparse COO, and the mask that goes with it."""
+    if isinstance(output, Mapping | tuple | list) and not isinstance(output, PackedSequence):
+        output = next(iter(output.values() if isinstance(output, Mapping) else output), None)
+    if isinstance(output, PackedSequence):
+        return _padded(unpack_sequence(output), targets)
+    if not isinstance(output, Tensor):
         raise TypeError(
-            f"the output gives a {type(first).__name__}. Choose a layer that returns a tensor, or "
+            f"the output gives a {type(output).__name__}. Choose a layer that returns a tensor, or "
             "a tuple that starts with one."
         )
-    return first
+    if output.is_nested:
+        return _padded(list(output.unbind()), targets)
+    output = output.dequantize() if output.is_quantized else output.detach()
+    if output.layout != torch.strided:
+        output = output.to_sparse_coo()
+    return output, targets.mask_on(output.device)
 
 
-def _padded(nested: Tensor, y_shape: tuple[int, ...], mask: Tensor | None) -> tuple[Tensor, Tensor]:
-    """``nn.TransformerEncoder`` strips the padding from what its layers see in eval mode."""
-    samples = nested.unbind()
-    lengths = [len(sample) for sample in samples]
-    length = max(*lengths, *y_shape[1:2], *(() if mask is None else mask.shape[1:2]), 1)
-    output = nested.to_padded_tensor(0.0, (len(samples), length, *samples[0].shape[1:]))
-    ends = torch.tensor(lengths, device=output.device)[:, None]
-    real = torch.arange(length, device=output.device) < ends
-    return output, real if mask is None else real & mask.view(len(mask), -1)
+def _padded(samples: list[Tensor], targets: BatchTargets) -> tuple[Tensor, Tensor]:
+    """Sequences of different lengths, padded on the right to the length of y or of the mask."""
+    if len({sample.shape[1:] for sample in samples}) != 1:
+        raise ValueError(
+            "the output is a nested tensor whose samples differ on another axis than their first. "
+            "Choose a layer that gives (length, ...) for each sample, or pad the inputs."
+        )
+    lengths, device = [len(sample) for sample in samples], samples[0].device
+    mask = targets.mask_on(device)
+    length = max(*lengths, *targets.shape[1:2], *(() if mask is None else mask.shape[1:2]), 1)
+    filler = samples[0].new_zeros(length, *samples[0].shape[1:])
+    output = pad_sequence([*(sample.detach() for sample in samples), filler], batch_first=True)[:-1]
+    real = torch.arange(length, device=device) < torch.tensor(lengths, device=device)[:, None]
+    return output, real if mask is None else real & _mask_of_positions(mask, real[..., None])
 
 
-def _channel_dim(output: Tensor, layer: Layer) -> int:
-    dim, shape = layer.channel_dim, tuple(output.shape)
+def _checked_result(X: Any, targets: BatchTargets) -> Tensor:
+    """What a function gave as ``pool``, if it has a row for each label."""
+    rows = targets.shape
+    if not isinstance(X, Tensor):
+        got = f"a {type(X).__name__}"
+    elif X.is_nested:
+        got = "a nested tensor"
+    elif X.ndim > max(len(rows), 1) and X.shape[: len(rows)] == rows:
+        return X.detach()
+    else:
+        got = f"shape {tuple(X.shape)}"
+    axes = ", ".join(map(str, rows)) or "batch"
+    raise ValueError(f"pool gave {got}. Return a tensor of shape ({axes}, channels, ...).")
+
+
+def _mask_of_positions(mask: Tensor | None, X: Tensor) -> Any:
+    positions = tuple(X.shape[:-1])
+    if mask is not None and mask.shape not in (positions, positions[:1]):
+        raise ValueError(
+            f"the mask has shape {tuple(mask.shape)}, but the output has the positions "
+            f"{positions}. Pass a mask of that shape, or a function as pool."
+        )
+    return None if mask is None else for_each_position(mask, positions)
+
+
+def _channel_dim(shape: tuple[int, ...], layer: Layer) -> int:
+    dim = layer.channel_dim
     if len(shape) < 2:
         raise ValueError(
             f"the output has shape {shape}, without an axis of channels. Choose another layer, or "
@@ -99,9 +195,10 @@ def _channel_dim(output: Tensor, layer: Layer) -> int:
         if isinstance(layer.module, nn.Linear):
             return -1
         raise ValueError(
-            f"a {type(layer.module).__name__} gave shape {shape}, and channel_dim does not say "
-            "which axis holds the channels. Pass channel_dim=1 for (batch, channels, ...) or "
-            "channel_dim=-1 for (batch, ..., channels), or a dict of them by layer."
+            f"a {type(layer.module).__name__} {'received' if layer.is_input else 'gave'} shape "
+            f"{shape}, and channel_dim does not say which axis holds the channels. Pass "
+            "channel_dim=1 for (batch, channels, ...) or channel_dim=-1 for (batch, ..., "
+            "channels), or a dict of them by layer."
         )
     if not 0 < abs(dim) < len(shape):
         raise ValueError(
@@ -109,32 +206,3 @@ def _channel_dim(output: Tensor, layer: Layer) -> int:
             "after the first, which holds the samples."
         )
     return dim
-
-
-def _samples(mask: Tensor | None) -> Tensor | None:
-    """The samples that have an unmasked position."""
-    return mask if mask is None or mask.ndim == 1 else mask.flatten(1).any(1)
-
-
-def _pooled(X: Tensor, pool: Pool, mask: Tensor | None) -> Tensor:
-    """(samples, positions, channels) without its middle axis."""
-    wide = torch.promote_types(X.dtype, torch.float32)
-    X = X if X.is_floating_point() else X.to(wide)
-    if pool == "max":
-        return (X if mask is None else X.masked_fill(~mask[..., None], -torch.inf)).amax(1)
-    count: Any = X.shape[1]
-    if mask is None:
-        picked = X[:, -1 if pool == "last" else 0]
-    else:
-        # The first position at which the running count reaches its total, or 1.
-        counted = mask.cumsum(1)
-        count = counted[:, -1:]
-        position = (counted < (count if pool == "last" else count.clamp(max=1))).sum(1)
-        picked = X[torch.arange(len(X), device=X.device), position]
-    if pool != "mean":
-        return picked
-    # Summed around one of its own values, a constant channel stays constant, and one that barely
-    # varies keeps its digits. Trained networks have both.
-    around = X - picked.to(wide)[:, None]
-    total = (around if mask is None else around.masked_fill_(~mask[..., None], 0)).sum(1)
-    return picked + total.to(place_of(X).real) / count

@@ -1,60 +1,74 @@
 """One pass of a model over batches, to score its layers."""
 
-from collections import UserDict
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager, nullcontext
-from copy import copy
+import sys
+from collections.abc import Callable, Iterable
+from contextlib import nullcontext, suppress
 from itertools import chain
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 from tqdm.auto import tqdm
 
-from xfscore._scores.anova import fscore
+from xfscore._scores.anova import fisher_score
 from xfscore._state.ranks import Ranks
-from xfscore.torch._layers import ChannelDim, modules_of
+from xfscore.torch._backlog import Backlog
+from xfscore.torch._batches import Batch, read_batch
+from xfscore.torch._collectors import PADDING
+from xfscore.torch._layers import ChannelDim, Layers, modules_of
+from xfscore.torch._model_state import ModelState, evaluating
 from xfscore.torch._outputs import Pool
-from xfscore.torch._scorer import PADDING, LayerScorer, copies, naming
+from xfscore.torch._padding import without_left_padding
+from xfscore.torch._recorder import Recorder
+from xfscore.torch._scoring import Scoring, check_group
+from xfscore.torch._targets import Rows
 
 
 def score_layers(
     model: nn.Module,
     batches: Iterable[Any],
-    layers: str | Iterable[str],
+    layers: Layers,
     *,
-    score_func: Callable[..., Any] = fscore,
+    score_func: Callable[..., Any] = fisher_score,
     channel_dim: ChannelDim = None,
     pool: Pool = "mean",
+    classes: Any = None,
     ignore_index: Any = PADDING,
     group: Any = None,
     progress: bool | None = None,
 ) -> dict[str, Any]:
-    """The scores of the channels of a model's layers, from one sweep that stores no activations.
+    """The scores of the channels of a model's layers, from one sweep over the batches.
 
-    The model runs eagerly, in eval mode and without gradients, and is left as it was.
+    The model runs eagerly, in eval mode and without gradients, and is left as it was. After the
+    first, each forward pass ends with the last layer that is scored. No activations are stored,
+    except that a score which needs ranks keeps the pooled rows.
 
     Parameters
     ----------
     model : torch.nn.Module
         It may be compiled, or wrapped for data parallelism.
     batches : iterable
-        ``(x, y)`` pairs, for ``model(x)``; or mappings, in which ``labels`` or ``label`` is y, the
-        rest are the model's keywords, and ``attention_mask`` marks the positions that count.
-        It does so in an ``x`` that is a mapping, too. Tensors move to the model's device. For any
-        other step, use `LayerScorer`.
-    layers : str or iterable of str
-        Module names or globs, in which ``*`` is one component, without the prefixes of wrappers.
-        ``"name:1"`` is the second call of a module that is called several times.
+        ``(x, y)`` or ``(x, y, weights)``, for ``model(x)``, or for ``model(**x)`` if x is a mapping
+        of its arguments. Or mappings, in which ``labels`` or ``label`` is y, ``sample_weight`` the
+        weights, and the rest are the model's keywords. An ``attention_mask`` marks the positions
+        that count, and tokens score the same with padding on either side. For a score that needs
+        no labels, y may be left out. Tensors move to the model's device. For any other step, use
+        `LayerScorer`.
+    layers : str, module or module type, or an iterable of them
+        Names are without the prefixes of wrappers, and may be globs, in which ``*`` is one
+        component and ``**`` any number. ``"name:1"`` is the second call of a module that is called
+        several times, and ``"name:input"`` is what it receives.
     score_func : callable
         One of xfscore's scores, or a ``functools.partial`` of one.
     channel_dim : int or dict, optional
-        The axis of the output that holds the channels, for all layers or by name or glob. It may
-        be left out for 2-D outputs, convolutions, batch norms and ``Linear``.
+        The axis of the output that holds the channels: for all layers, or by name, glob, module or
+        type. It may be left out for 2-D outputs, convolutions, batch norms, ``Linear`` and top-k.
     pool : {"mean", "max", "first", "last"} or callable
-        How a sample's unmasked positions become one row. A function gets the output and the
-        boolean mask or None, and returns shape (batch, channels). With a label for each position,
-        nothing is pooled: each unmasked position is a row.
+        How a sample's unmasked positions become one row. With a label for each position, nothing
+        is pooled: each unmasked position is a row. A function gets the output and the boolean mask
+        or None. It returns y's axes and then those of the features, such as (batch, heads, size).
+    classes : array-like, optional
+        All labels that may occur. With integer labels on a CUDA device, no batch then waits for it.
     ignore_index : label, optional
         Rows with this label or target are left out. Where the default drops a continuous target,
         a warning says so.
@@ -72,140 +86,93 @@ def score_layers(
     Examples
     --------
     >>> import torch
-    >>> from torch import Tensor, nn
+    >>> from torch import nn
     >>> from xfscore.torch import score_layers
     >>> model = nn.Sequential(nn.Conv2d(3, 8, 3), nn.ReLU(), nn.Flatten(), nn.Linear(32, 2))
     >>> batches = [(torch.randn(16, 3, 4, 4), torch.arange(16) % 2) for _ in range(4)]
-    >>> scores = score_layers(model, batches, ["1", "3"], channel_dim=1)
+    >>> scores = score_layers(model, batches, ["1", nn.Linear], channel_dim=1)
     >>> {name: channels.shape for name, channels in scores.items()}
     {'1': torch.Size([8]), '3': torch.Size([2])}
     """
+    check_group(group)
     with nullcontext() if group is None else Ranks(group).together():
         if progress is None and group is not None and torch.distributed.get_rank(group):
             progress = False
         # Beneath the wrappers: DDP's forward pass would wait for ranks that have no more batches.
         model = modules_of(model)[""]
-        scorer = _Grouping(
-            model,
-            layers,
-            score_func=score_func,
-            channel_dim=channel_dim,
-            pool=pool,
-            ignore_index=ignore_index,
+        recorder = Recorder(model, layers, channel_dim, pool)
+        scoring = Scoring(recorder, score_func, classes, ignore_index)
+        bar = tqdm(
+            batches,
+            "Scoring layers",
+            unit="batch",
+            leave=bool(progress),
+            delay=0 if progress else 2,
+            disable=None if progress is None else not progress,
         )
-        _sweep(model, batches, scorer, progress)
-    if group is None and not scorer._called:
+        with evaluating(model), torch.no_grad(), ModelState(model) as state, bar:
+            _Sweep(model, state, scoring).run(bar)
+    if group is None and not scoring.called:
         raise ValueError("batches is empty. Pass at least one, or a new iterator if it is used up.")
-    return scorer.scores(group)
+    return scoring.scores(group)
 
 
-class _Grouping(LayerScorer):
-    """Adds the pooled rows of several small batches at once.
+class _EndOfPass(Exception):
+    """Leaves the model once the last layer that is scored has run."""
 
-    An update has a fixed cost and waits for the device. That a fault shows a few batches late is
-    harmless in a sweep, which it ends anyway. The first batch is checked at once.
+
+class _Sweep:
+    """The forward passes. The first runs to its end, and shows how the others may be run.
+
+    Only a whole pass can show that a module is called twice, or that the model carries state from
+    one batch to the next.
     """
 
-    BATCHES, ENTRIES = 32, 1 << 17
+    def __init__(self, model: nn.Module, state: ModelState, scoring: Scoring) -> None:
+        self._model, self._state, self._scoring = model, state, scoring
+        self._recorder, self._backlog = scoring.recorder, Backlog(scoring.collector)
+        tensor = next(chain(model.parameters(), model.buffers()), None)
+        self._device = None if tensor is None else tensor.device
+        self._names = list(self._recorder.layers)
+        self._may_end_early = self._may_move_padding = False
 
-    def __init__(self, *arguments: Any, **options: Any) -> None:
-        super().__init__(*arguments, **options)
-        self._held: dict[str, list[list[Tensor]]] = {name: [] for name in self.stats}
+    def run(self, items: Iterable[Any]) -> None:
+        for item in items:
+            batch = read_batch(item, self._model, self._scoring.needs_labels)
+            for part in without_left_padding(batch, self._may_move_padding):
+                is_first = not self._scoring.called
+                self._forward(part)
+                if is_first:
+                    self._learn_from_first_pass()
+        self._backlog.flush()
 
-    def _take(self, name: str, X: Tensor, y: Any, kept: Tensor | None) -> None:
-        small = isinstance(y, Tensor) and X.ndim == 2 and X.numel() < self.ENTRIES
-        if not (small and name in self._called):
-            self._called[name] = None
-            return self._record(name, X, y, kept)
-        held, part = self._held[name], [t for t in copies(X, y, kept) if t is not None]
-        if held and (
-            len(held) >= min(self.BATCHES, self.ENTRIES // max(X.numel(), 1))
-            or _form(part) != _form(held[0])
-        ):
-            self._release(name)
-        return held.append(part)
+    def _forward(self, batch: Batch) -> None:
+        targets = self._scoring.read_targets(batch.y, batch.mask, batch.sample_weight)
+        called: list[str] = []
 
-    def _release(self, name: str) -> None:
-        if held := self._held[name]:
-            self._record(name, *map(torch.cat, zip(*held, strict=True)))
-            held.clear()
+        def receive(name: str, rows: Rows) -> None:
+            self._backlog.add(name, rows)
+            called.append(name)
+            if self._may_end_early and len(called) == len(self._names):
+                raise _EndOfPass
 
-    def release_all(self) -> None:
-        for name in self._held:
-            with naming(name):
-                self._release(name)
+        with suppress(_EndOfPass), self._recorder.recording(targets, self._names, receive):
+            batch.run(self._model, self._device)
+        self._scoring.note_batch(targets, called)
 
-
-def _form(tensors: list[Tensor]) -> list[object]:
-    return [(tensor.shape[1:], tensor.dtype, tensor.device) for tensor in tensors]
-
-
-def _sweep(
-    model: nn.Module, batches: Iterable[Any], scorer: _Grouping, progress: bool | None
-) -> None:
-    first = next(chain(model.parameters(), model.buffers()), None)
-    device = None if first is None else first.device
-    bar = tqdm(
-        batches,
-        "Scoring layers",
-        unit="batch",
-        leave=bool(progress),
-        delay=0 if progress else 2,
-        disable=None if progress is None else not progress,
-    )
-    with _evaluating(model), torch.no_grad(), bar:
-        for batch in bar:
-            inputs, keywords, y = _unpacked(batch)
-            inputs, keywords = _moved((inputs, keywords), device)
-            named = inputs[0] if inputs and isinstance(inputs[0], Mapping) else keywords
-            with scorer.batch(y, named.get("attention_mask")):
-                model(*inputs, **keywords)
-            scorer._check_called(
-                scorer._called, " For a layer that the first batch skips, use LayerScorer."
-            )
-    scorer.release_all()
+    def _learn_from_first_pass(self) -> None:
+        self._names = self._scoring.called
+        self._recorder.check_called(
+            self._names, " For a layer that the first batch skips, use LayerScorer."
+        )
+        self._scoring.check_masks()
+        self._may_end_early = not (self._state.has_new_tensors() or _is_sharded(self._model))
+        readers = self._recorder.readers
+        self._may_move_padding = all(readers[name].saw_positions for name in self._names)
 
 
-@contextmanager
-def _evaluating(model: nn.Module) -> Iterator[None]:
-    modes = [(m, m.training) for _, m in model.named_modules(remove_duplicate=False)]
-    try:
-        model.eval()
-        yield
-    finally:
-        # Through train(), parents first: some modules do more there than set their flag.
-        for module, training in modes:
-            if module.training != training:
-                module.train(training)
-
-
-def _unpacked(batch: Any) -> tuple[tuple[Any, ...], dict[str, Any], Any]:
-    """The model's arguments and keywords, and y."""
-    if isinstance(batch, Mapping):
-        keywords = dict(batch)
-        for key in ("labels", "label"):
-            if key in keywords:
-                return (), keywords, keywords.pop(key)
-        what = f"has the keys {list(batch)}"
-    elif isinstance(batch, tuple | list):
-        if len(batch) == 2:
-            return (batch[0],), {}, batch[1]
-        what = f"is a {type(batch).__name__} of {len(batch)}"
-    else:
-        what = f"is a {type(batch).__name__}"
-    raise ValueError(
-        f"An item of batches {what}. Pass (x, y) pairs, or mappings with 'labels' or 'label'. For "
-        "any other step, use LayerScorer."
-    )
-
-
-def _moved(value: Any, device: torch.device | None) -> Any:
-    if hasattr(value, "to"):
-        return value if device is None else value.to(device)
-    if isinstance(value, dict | UserDict):
-        value = copy(value)
-        for key, item in list(value.items()):
-            value[key] = _moved(item, device)
-    elif type(value) in (tuple, list) or hasattr(value, "_make"):
-        value = getattr(value, "_make", type(value))(_moved(item, device) for item in value)
-    return value
+def _is_sharded(model: nn.Module) -> bool:
+    """Whether FSDP holds a part of the model, which it shards again at the end of a pass."""
+    fsdp = sys.modules.get("torch.distributed.fsdp")
+    kinds = () if fsdp is None else (fsdp.FSDPModule, fsdp.FullyShardedDataParallel)
+    return any(isinstance(module, kinds) for module in model.modules())
