@@ -24,6 +24,7 @@ BATCHES = {
     "some classes": ~FIRST & (Y < 3),
     "all classes": ~FIRST & (Y < 5),
     "a new class": ~FIRST & (Y > 2),
+    "one row": np.arange(48) == np.flatnonzero(~FIRST & (Y < 5))[0],
 }
 
 

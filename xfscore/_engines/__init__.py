@@ -4,11 +4,14 @@ An engine is a package with two names:
 
 - ``obstacle(X)`` says why it cannot take X, or gives None.
 - ``SPEEDS_UP`` maps a type of reduction and a form of X to the name of one of its modules, which is
-  imported on first use. That has ``reduce(reduction, X, rows)``, which gives the sums. It may also
-  have ``add(reduction, X, rows, sums)``, which adds X to contiguous sums in place and returns them.
+  imported on first use. That has ``reduce(reduction, X, rows)``, which gives the sums.
+
+For quicker streams, the module may also have ``add(reduction, X, rows, sums)``, which adds X to
+contiguous sums in place and returns them, and ``as_patch(reduction, X, rows)``, as described below.
 """
 
 import logging
+from collections.abc import Callable
 from typing import Any, Literal, TypeAlias, get_args
 
 import numpy as np
@@ -75,6 +78,13 @@ def _module(engine: Engine, reduction: Reduction, X: Dense | Compressed) -> Any:
     return imported(f"{package.__name__}.{package.SPEEDS_UP[type(reduction), type(X)]}")
 
 
+def _optional(name: str, engine: Engine, reduction: Reduction, X: Dense | Compressed) -> Any:
+    """An engine's optional function, if it has it and X's columns are in the order of the sums."""
+    if engine == "portable" or X.positions is not None:
+        return None
+    return getattr(_module(engine, reduction, X), name, None)
+
+
 def reduce(engine: Engine, reduction: Reduction, X: Dense | Compressed, rows: Rows) -> Sums:
     """The sums of X."""
     if engine != "portable":
@@ -100,9 +110,19 @@ def add(
     ``slots`` says where in ``sums`` those classes lie, unless they are all of it.
     """
     earlier = sums if slots is None else take_classes(sums, slots)
-    if engine != "portable" and X.positions is None and earlier_rows < LONG_STREAM:
-        module = _module(engine, reduction, X)
-        if hasattr(module, "add"):
-            own = map_fields(copied, sums) if earlier is sums else earlier
-            return module.add(reduction, X, rows, own)
+    add_in_place = _optional("add", engine, reduction, X)
+    if add_in_place is not None and earlier_rows < LONG_STREAM:
+        own = map_fields(copied, sums) if earlier is sums else earlier
+        return add_in_place(reduction, X, rows, own)
     return merge_by_panels(reduction, earlier, reduce(engine, reduction, X, rows))
+
+
+def as_patch(
+    engine: Engine, reduction: Reduction, X: Dense | Compressed, rows: Rows
+) -> Callable[[Sums], Sums] | None:
+    """A function that adds X to sums in place, if the engine has one that is safe to interrupt.
+
+    It adds all of X or nothing, and once however often it is called.
+    """
+    prepare = _optional("as_patch", engine, reduction, X)
+    return None if prepare is None else prepare(reduction, X, rows)

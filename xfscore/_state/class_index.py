@@ -29,7 +29,10 @@ class ClassIndex(NamedTuple):
         table = self.table
         while len(table) > self.size:  # Left by a batch that was refused.
             table.popitem()
+        slots: list[Any] = list(map(table.get, classes))
+        if None not in slots:
+            return self, slots
         slots = [table.setdefault(label, len(table)) for label in classes]
-        if len(table) > self.size > 0:
+        if self.size:
             labels.in_order([next(iter(table)), next(reversed(table))])  # Or they would not sort.
         return ClassIndex(table, len(table)), slots

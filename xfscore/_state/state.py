@@ -6,14 +6,15 @@ and return it as the ``patch`` of a new state. The owner commits by one assignme
 `apply_patch` write into the sums, and if that is interrupted, it can be done again.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from xfscore import _engines
 from xfscore._core.arrays import Array, Place, copied, place_of, put_rows, writable
+from xfscore._core.rows import Rows
 from xfscore._inputs import Batch, Features
 from xfscore._inputs.targets import Tally, Targets
 from xfscore._reductions.base import Sums, map_fields, merge_by_panels, moved_to, take_classes
@@ -24,12 +25,12 @@ from xfscore._state.deferred import Deferred
 from xfscore._state.settings import Settings
 from xfscore._state.snapshot import Snapshot
 
+# Writes a batch into the sums, in place where their library can, and returns them. Calling it again
+# changes nothing.
+Patch: TypeAlias = Callable[[Sums], Sums]
 
-class Patch(NamedTuple):
-    """New sums for the classes at some slots."""
-
-    slots: Array
-    sums: Sums
+# With fewer rows than this for each class, a batch is smaller than the sums of its classes.
+_ROWS_PER_CELL = 4
 
 
 class State(NamedTuple):
@@ -39,7 +40,7 @@ class State(NamedTuple):
     class_index: ClassIndex
     features: Features | None = None
     # A row for each slot, and maybe spare ones. Rows without classes have a single slot.
-    sums: Sums | None = None
+    sums: Sums = None
     tally: Tally = Tally()
     y_offset: float = 0.0
     patch: Patch | None = None
@@ -56,14 +57,12 @@ def apply_patch(state: State) -> State:
     """The same state without a patch, which is written into its sums."""
     if state.patch is None:
         return state
-    slots, patch = state.patch
-    with place_of(slots).computing():
-        sums = map_fields(partial(_put_slots, slots), state.sums, patch)
-    return state._replace(sums=sums, patch=None)
+    with place_of(state.sums.count).computing():
+        return state._replace(sums=state.patch(state.sums), patch=None)
 
 
-def _put_slots(slots: Array, field: Array, values: Array) -> Array:
-    return put_rows(writable(field), slots, values)
+def _put_classes(slots: Array, new: Sums, sums: Sums) -> Sums:
+    return map_fields(lambda field, values: put_rows(writable(field), slots, values), sums, new)
 
 
 def copy(state: State) -> State:
@@ -94,10 +93,31 @@ def add_targets(state: State, batch: Batch, targets: Targets, engine: _engines.E
     state, slots = _with_classes(state, targets.classes, batch.features, X.place)
     if state.sums is None:
         sums = _engines.reduce(engine, reduction, X, targets.rows)
+    elif slots is not None and (
+        patch := _batch_as_patch(state, batch, targets.rows, slots, engine)
+    ):
+        return state._replace(patch=patch, tally=state.tally.plus(targets.tally))
     else:
         sums = _engines.add(engine, reduction, X, targets.rows, state.sums, slots, state.tally.rows)
     check_values(state.settings, sums, batch.features)
     return _patched(state, slots, sums, targets.tally, targets.y_offset)
+
+
+def _batch_as_patch(
+    state: State, batch: Batch, rows: Rows, slots: Array, engine: _engines.Engine
+) -> Patch | None:
+    """For a batch that is smaller than the sums it touches: the batch itself, after a check."""
+    X, xp, reduction, sums = batch.X, batch.X.place.xp, state.settings.reduction, state.sums
+    if xp is not np or X.shape[0] >= _ROWS_PER_CELL * rows.n_classes:
+        return None
+    codes = np.where(rows.codes < 0, -1, slots[rows.codes])
+    at_slots = rows._replace(codes=codes, n_classes=sums.count.shape[0])
+    patch = _engines.as_patch(engine, reduction, X, at_slots)
+    if patch is not None:
+        as_one_class = rows._replace(codes=np.minimum(rows.codes, 0), n_classes=1)
+        trial = _engines.reduce(engine, reduction, X, as_one_class)
+        check_values(state.settings, trial, batch.features)
+    return patch
 
 
 def add_snapshot(state: State, part: Snapshot | None, place: Place | None = None) -> State:
@@ -197,4 +217,4 @@ def _patched(state: State, slots: Array | None, sums: Sums, added: Tally, y_offs
     tally = state.tally.plus(added)
     if slots is None:
         return state._replace(sums=sums, tally=tally, y_offset=y_offset)
-    return state._replace(patch=Patch(slots, sums), tally=tally, y_offset=y_offset)
+    return state._replace(patch=partial(_put_classes, slots, sums), tally=tally, y_offset=y_offset)

@@ -107,6 +107,9 @@ class Stats:
             parts.append(f"ignore_index={self.ignore_index!r}")
         return f"{type(self).__name__}({', '.join(parts)})"
 
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_state": self._current()}
+
     def __setstate__(self, attributes: dict[str, Any]) -> None:
         # Updates write into the arrays, which a copy or a pickle may share or have read-only.
         vars(self).update(attributes, _state=states.copy(attributes["_state"]))

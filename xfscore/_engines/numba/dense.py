@@ -89,6 +89,8 @@ def kernel(
     column_bytes = 8 * field_count
 
     def in_class_order(X, starts, codes, weights, target, sums, panel, scratch, indices):  # type: ignore[no-untyped-def]
+        if indices[0]:  # An earlier run with this scratch has left an address there.
+            return
         (n, d), classes, stride = X.shape, len(sums[0]), X.strides[0]
         fields, staged = cells.addresses(sums, indices), (np.int64(scratch.ctypes.data) + 63) & -64
         ends, listed = indices[ADDRESSES : ADDRESSES + classes], indices[ADDRESSES + classes :]

@@ -4,6 +4,7 @@ Only the cut into row parts changes the order of a sum, and it depends on the in
 are shared out by the number of threads.
 """
 
+from collections.abc import Callable
 from itertools import product
 from typing import Any
 
@@ -26,11 +27,15 @@ WAVE = 8
 _ADJACENT = np.empty(0, np.int64)
 
 
-def _add_block(
-    block: Any, rows: Rows, reduction: Reduction, sums: Sums, order: dense.Order
-) -> None:
-    """Runs the kernel on a 2-D array, or on a list of its columns."""
-    (classes, d), starts = sums.shift.shape, _ADJACENT
+def _prepare(
+    block: Any, rows: Rows, reduction: Reduction, order: dense.Order
+) -> Callable[[Sums], Sums]:
+    """A function that adds a 2-D array, or a list of its columns, to sums in place.
+
+    It makes one call of a kernel. In class order, a second call adds nothing.
+    """
+    classes, starts = rows.n_classes, _ADJACENT
+    d = len(block) if isinstance(block, list) else block.shape[1]
     if isinstance(block, list) and order != "class":
         starts, X = np.array([column.ctypes.data for column in block]), block[0][:, None]
     else:
@@ -43,21 +48,24 @@ def _add_block(
     name, n = "bfloat16" if X.dtype == BFLOAT16 else _name(X.dtype), len(X)
     X = X.view(np.uint16) if name in ("float16", "bfloat16") else X
     panel = LANES if len(starts) else min(-(-d // LANES) * LANES, PANEL)
-    staged = 8 * len(sums) * panel
+    staged = 8 * len(reduction.fields._fields) * panel
     if order == "class":
         scratch, indices = staged, classes + min(n, dense.SORTED_ROWS) + dense.AHEAD
     else:
         scratch = dense.PACKED_BYTES + classes * staged
         indices = LANES + (n + (n // dense.PACKED_ROWS + 1) * classes if order == "chunk" else 0)
-    dense.kernel(name, X.dtype, *variant(reduction, rows), order)(
-        X,
-        starts,
-        *row_arrays(rows),
-        tuple(sums),
-        panel,
+    kernel = dense.kernel(name, X.dtype, *variant(reduction, rows), order)
+    staging, index_scratch = (
         np.empty(scratch + 64, np.uint8),
         np.empty(dense.ADDRESSES + indices, np.int64),
     )
+    index_scratch[0] = 0
+
+    def add_once(sums: Sums) -> Sums:
+        kernel(X, starts, *row_arrays(rows), tuple(sums), panel, staging, index_scratch)
+        return sums
+
+    return add_once
 
 
 def _order(X: Dense, classes: int) -> dense.Order:
@@ -107,6 +115,18 @@ def _width(X: Dense, classes: int, parts: int, height: int) -> int:
     return min(max(-(-width // LANES), 1) * LANES, d)
 
 
+def _is_one_task(X: Dense) -> bool:
+    return X.view is not None and X.shape[0] * max(X.shape[1], LANES) < 2 * TASK_ENTRIES
+
+
+def as_patch(reduction: Reduction, X: Dense, rows: Rows) -> Callable[[Sums], Sums] | None:
+    if not _is_one_task(X):
+        return None
+    # Copies, since the caller may write to its arrays before an interrupted patch is applied.
+    block, rows = np.array(X.view, order="C"), rows.take(np.arange(X.shape[0]))
+    return _prepare(block, rows, reduction, "class")
+
+
 def reduce(reduction: Reduction, X: Dense, rows: Rows) -> Sums:
     return add(reduction, X, rows, None)
 
@@ -114,10 +134,9 @@ def reduce(reduction: Reduction, X: Dense, rows: Rows) -> Sums:
 def add(reduction: Reduction, X: Dense, rows: Rows, sums: Sums | None) -> Sums:
     (n, d), classes = X.shape, rows.n_classes
     order = _order(X, classes)
-    if X.view is not None and n * max(d, LANES) < 2 * TASK_ENTRIES:
+    if _is_one_task(X):
         sums = reduction.zeros(HOST, classes, d) if sums is None else sums
-        _add_block(X.view, rows, reduction, sums, order)
-        return sums
+        return _prepare(X.view, rows, reduction, order)(sums)
     parts = spans(n, -(-n // _row_parts(X, classes, order == "class")))
     if len(parts) == 1:
         stack = map_fields(
@@ -148,6 +167,6 @@ def _add_parts(
         if before is not None and panel.start:  # The first panel keeps the count for all.
             local = local._replace(count=before[part].copy())
         for span, block in X.blocks(parts[part], panel, max(BLOCK_ENTRIES // width, 1)):
-            _add_block(block, rows.take(span), reduction, local, order)
+            _prepare(block, rows.take(span), reduction, order)(local)
 
     run_all(run, list(product(range(len(parts)), spans(X.shape[1], width))))
