@@ -9,6 +9,8 @@ import pytest
 import torch
 import torch.distributed as dist
 from torch import nn
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.fsdp import fully_shard
 
 from tests.pytorch.reference import assert_scores
 from xfscore.torch import LayerScorer, score_layers
@@ -48,6 +50,14 @@ def check(rank):
         wrapped(x[rows])
     assert_scores(scorer.scores(world)["1"], model(x), y, 1e-4)
     assert_scores(scorer.scores()["1"], model(x[rows]), y[rows], 1e-4)
+
+    expected = model(x)
+    fully_shard(model[0], mesh=init_device_mesh("cpu", (2,)))
+    fully_shard(model, mesh=init_device_mesh("cpu", (2,)))
+    scores = score_layers(model, batches[rank::2], "*", group=world)
+    assert_scores(scores["1"], expected, y, 1e-4)
+    model(x).sum().backward()
+    assert all(parameter.grad is not None for parameter in model.parameters())
 
 
 def test_uneven_ranks_agree_and_fail_together(tmp_path):

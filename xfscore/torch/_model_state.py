@@ -5,6 +5,7 @@ the length that they are for, and an ``Embedding`` with ``max_norm`` rescales it
 """
 
 import operator
+import sys
 from collections import deque
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -37,8 +38,11 @@ class ModelState:
     """Inside its ``with`` block the model works on copies of its buffers. Then all is put back."""
 
     def __init__(self, model: nn.Module) -> None:
+        # FSDP swaps tensors itself and keeps a record of them, which putting them back would break.
+        self._is_sharded = _is_sharded(model)
+        modules = () if self._is_sharded else model.modules()
         # A lazy module gets its parameters from its first batch, which cannot be undone.
-        self._modules = [module for module in model.modules() if not _is_uninitialised(module)]
+        self._modules = [module for module in modules if not _is_uninitialised(module)]
         self._at_start: list[dict[str, Any]] = []
         self._undo = ExitStack()
 
@@ -52,13 +56,22 @@ class ModelState:
     def __exit__(self, *error: object) -> None:
         self._undo.close()
 
-    def has_new_tensors(self) -> bool:
-        """Whether a module has assigned a tensor, as one does that carries state across batches."""
-        return any(
+    def needs_whole_passes(self) -> bool:
+        """Whether the end of a pass may matter to the next one, to judge by the passes so far.
+
+        FSDP finishes its work there, and a model that assigns tensors may carry them forward.
+        """
+        return self._is_sharded or any(
             value is not before.get(name) and _holds_tensor(value)
             for module, before in zip(self._modules, self._at_start, strict=True)
             for name, value in _attributes(module).items()
         )
+
+
+def _is_sharded(model: nn.Module) -> bool:
+    fsdp = sys.modules.get("torch.distributed.fsdp")
+    kinds = () if fsdp is None else (fsdp.FSDPModule, fsdp.FullyShardedDataParallel)
+    return any(isinstance(module, kinds) for module in model.modules())
 
 
 def _is_uninitialised(module: nn.Module) -> bool:

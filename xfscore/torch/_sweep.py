@@ -1,6 +1,5 @@
 """One pass of a model over batches, to score its layers."""
 
-import sys
 from collections.abc import Callable, Iterable
 from contextlib import nullcontext, suppress
 from itertools import chain
@@ -166,13 +165,6 @@ class _Sweep:
             self._names, " For a layer that the first batch skips, use LayerScorer."
         )
         self._scoring.check_masks()
-        self._may_end_early = not (self._state.has_new_tensors() or _is_sharded(self._model))
+        self._may_end_early = not self._state.needs_whole_passes()
         readers = self._recorder.readers
         self._may_move_padding = all(readers[name].saw_positions for name in self._names)
-
-
-def _is_sharded(model: nn.Module) -> bool:
-    """Whether FSDP holds a part of the model, which it shards again at the end of a pass."""
-    fsdp = sys.modules.get("torch.distributed.fsdp")
-    kinds = () if fsdp is None else (fsdp.FSDPModule, fsdp.FullyShardedDataParallel)
-    return any(isinstance(module, kinds) for module in model.modules())
