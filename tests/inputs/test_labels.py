@@ -534,7 +534,7 @@ def dictionary(values, order):
     ],
 )
 def test_a_categorical_y_tells_the_order_of_its_classes(convert, expected):
-    y = vectors.shaped(convert(["b", "a", None, "c", "a"]))
+    y = vectors.with_shape(convert(["b", "a", None, "c", "a"]))
     factors = class_labels.factors(y, HOST, np.nan, None)
     assert factors.classes == ["a", "b", "c"]
     assert factors.codes([0, 1, 2], HOST).tolist() == [1, 0, -1, 2, 0]
@@ -561,3 +561,36 @@ def test_rows_without_a_label_can_be_ignored_as_pandas_spells_it():
 def test_decimal_labels():
     y = pl.Series(B_LABELS * 1.25).cast(pl.Decimal(3, 2))
     assert xfscore.fscore(B, y) == pytest.approx([4])
+
+
+def test_an_ignore_index_must_be_of_the_type_of_a_target_and_of_the_classes(backend):
+    with pytest.raises(TypeError, match=r"ignore_index='6' is text.* y, .*a number"):
+        backend.score(xfscore.r_regression, R, R_TARGET, ignore_index="6")
+    with pytest.raises(TypeError, match=r"ignore_index=2 is a number.* classes, .*text"):
+        xfscore.ClassStats(classes=["0", "1", "2"], ignore_index=2)
+    stats = xfscore.ClassStats(classes=["0", "1"], ignore_index=-100)
+    assert stats.update(B, B_LABELS.astype(str)).fscore() == pytest.approx([4])
+
+
+def test_a_decimal_ignore_index_for_a_target(backend):
+    X, y = np.append(R, [[9]], 0), np.append(R_TARGET, 0.5)
+    r = backend.score(xfscore.r_regression, X, y, ignore_index=Decimal("0.5"))
+    assert r == pytest.approx([31 / 35], rel=backend.tolerance)
+
+
+@pytest.mark.parametrize("convert", [pd.Series, pd.Index, pl.Series, pa.array])
+@pytest.mark.parametrize("kind", ["gaps", "strings", "nanoseconds"])
+def test_classes_and_ignore_index_from_any_library(convert, kind):
+    values = (NUMBERS | OTHERS).get(kind, np.array([1, 2, 3], "M8[ns]"))
+    ignored = pa.array(values)[2]
+    stats = xfscore.ClassStats(classes=convert(values), ignore_index=ignored)
+    assert stats.update([*B, [99]], values[[*B_LABELS, 2]]).fscore() == pytest.approx([4])
+
+
+@pytest.mark.parametrize("dtype", [object, "category"])
+def test_a_batch_of_a_mixed_column_may_lack_the_ignored_word(dtype):
+    X, y = np.append(B, [[99]], 0), pd.Series([*B_LABELS.tolist(), "?"], dtype=dtype)
+    stats = xfscore.ClassStats(classes=[0, 1], ignore_index="?")
+    assert stats.update(X[:4], y[:4]).update(X[4:], y[4:]).fscore() == pytest.approx([4])
+    with pytest.raises(TypeError, match="ignore_index='1' is text"):
+        xfscore.fscore(B, y[:6].astype(object), ignore_index="1")

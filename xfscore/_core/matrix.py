@@ -11,6 +11,29 @@ from xfscore._core.arrays import Array, Place, namespace, place_of
 BLOCK_ENTRIES = 1 << 19
 
 
+class Stored(NamedTuple):
+    """How a matrix on disk is loaded: in pieces that suit its file, and that fit in memory."""
+
+    # Some rows and columns as a matrix in memory, which is sparse if the file is.
+    load: Callable[[slice, slice], "Dense | Compressed"]
+    # Each pair of these is a tile. Going through all tiles reads the file once.
+    row_tiles: list[slice]
+    column_tiles: list[slice]
+    # Panels of columns that can be loaded with all their rows. Each may take a pass over the file.
+    strips: Callable[[], list[slice]]
+
+    def columns(self, panel: slice) -> "Stored":
+        def load(rows: slice, columns: slice) -> "Dense | Compressed":
+            return self.load(rows, slice(panel.start + columns.start, panel.start + columns.stop))
+
+        def within_panel(cuts: list[slice]) -> list[slice]:
+            ends = ((max(cut.start, panel.start), min(cut.stop, panel.stop)) for cut in cuts)
+            return [slice(a - panel.start, b - panel.start) for a, b in ends if a < b]
+
+        tiles = within_panel(self.column_tiles)
+        return Stored(load, self.row_tiles, tiles, lambda: within_panel(self.strips()))
+
+
 class Dense(NamedTuple):
     """An n x d matrix.
 
@@ -29,6 +52,8 @@ class Dense(NamedTuple):
     divisible: bool = True
     # For columns that are read in their order in memory: the position there of each feature.
     positions: Array | None = None
+    # For X on disk, dense or sparse: a way to read it that is quicker than dense blocks.
+    stored: Stored | None = None
 
     @property
     def cost(self) -> int:
@@ -52,7 +77,10 @@ class Dense(NamedTuple):
             for _, block in self.blocks(rows, slice(0, d), max(height * width // d, 1)):
                 yield _take_columns(joined(block), picks)
 
-        return self._replace(shape=(n, width), view=None, read=read_part, positions=None)
+        stored = self.stored and self.stored.columns(panel)
+        return Dense(
+            (n, width), self.place, None, read_part, self.by_column, self.divisible, None, stored
+        )
 
     def blocks(self, rows: slice, columns: slice, height: int) -> Iterator[tuple[slice, Array]]:
         """The blocks with their rows. A view comes in one piece, whatever the height."""
@@ -106,6 +134,10 @@ class Compressed(NamedTuple):
     @property
     def positions(self) -> None:
         """The columns are in the order of the features; see `Dense`."""
+
+    @property
+    def stored(self) -> None:
+        """It is in memory; see `Dense`."""
 
     def columns(self, panel: slice) -> "Compressed":
         """A panel of the features. For CSR, that takes a pass over all indices and a copy."""

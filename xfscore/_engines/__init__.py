@@ -18,7 +18,8 @@ import numpy as np
 
 from xfscore._core.arrays import Array, copied
 from xfscore._core.extras import imported
-from xfscore._core.matrix import Compressed, Dense
+from xfscore._core.matrix import Compressed, Dense, Stored
+from xfscore._core.panels import cut, map_panels
 from xfscore._core.rows import Rows
 from xfscore._engines import numba, triton
 from xfscore._reductions.base import (
@@ -26,6 +27,7 @@ from xfscore._reductions.base import (
     Sums,
     map_fields,
     merge_by_panels,
+    side_by_side,
     take_classes,
     take_columns,
 )
@@ -80,13 +82,15 @@ def _module(engine: Engine, reduction: Reduction, X: Dense | Compressed) -> Any:
 
 def _optional(name: str, engine: Engine, reduction: Reduction, X: Dense | Compressed) -> Any:
     """An engine's optional function, if it has it and X's columns are in the order of the sums."""
-    if engine == "portable" or X.positions is not None:
+    if engine == "portable" or X.positions is not None or X.stored is not None:
         return None
     return getattr(_module(engine, reduction, X), name, None)
 
 
 def reduce(engine: Engine, reduction: Reduction, X: Dense | Compressed, rows: Rows) -> Sums:
     """The sums of X."""
+    if X.stored is not None:
+        return _reduce_stored(engine, reduction, X.stored, rows)
     if engine != "portable":
         sums = _module(engine, reduction, X).reduce(reduction, X, rows)
     elif isinstance(X, Dense):
@@ -126,3 +130,36 @@ def as_patch(
     """
     prepare = _optional("as_patch", engine, reduction, X)
     return None if prepare is None else prepare(reduction, X, rows)
+
+
+def _reduce_stored(engine: Engine, reduction: Reduction, X: Stored, rows: Rows) -> Sums:
+    """The sums of a matrix on disk, of which one tile or one strip is in memory at a time."""
+
+    def engine_for(part: Dense | Compressed) -> Engine:
+        return "portable" if _obstacle(engine, reduction, part) else engine
+
+    def of_tiles(columns: slice) -> Sums:
+        sums = None
+        for span in X.row_tiles:
+            own = rows.take(span)
+            if not ((own.codes >= 0) & (own.codes < own.n_classes)).any():
+                continue
+            tile = X.load(span, columns)
+            if sums is None:
+                sums = reduce(engine_for(tile), reduction, tile, own)
+            else:
+                sums = add(engine_for(tile), reduction, tile, own, sums, earlier_rows=span.start)
+            del tile  # Before the next is loaded.
+        return sums
+
+    def of_strip(columns: slice) -> Sums:
+        strip = X.load(slice(0, rows.codes.shape[0]), columns)
+        panels = cut(strip.shape[1], reduction.panel_width(strip, rows.n_classes))
+
+        def of_panel(panel: slice) -> Sums:
+            return reduce(engine_for(strip), reduction, strip.columns(panel), rows)
+
+        return reduction.fields(*map_panels(of_panel, panels, strip.place))
+
+    parts = map(of_tiles, X.column_tiles) if reduction.mergeable else map(of_strip, X.strips())
+    return side_by_side(reduction, list(parts))

@@ -28,23 +28,23 @@ def scalar(label: Any) -> Any:
     return label.item() if isinstance(label, np.generic) and label.dtype.kind not in "Mm" else label
 
 
-def _normalized(label: Any) -> Any:
+def _normalize(label: Any) -> Any:
     if type(label) in _BUILTIN:
         return label
     if isinstance(label, dt.date | dt.timedelta):
         return label if is_null(label) else times.normalized(label)
     if type(label) is tuple:
-        return tuple(map(_normalized, label))
+        return tuple(map(_normalize, label))
     if (is_tensor(label) or isinstance(label, np.ndarray)) and label.ndim == 0:
         return scalar(to_host(label)[()])
     return scalar(label)
 
 
-def plain(values: Iterable[Any]) -> list[Any]:
+def normalized(values: Iterable[Any]) -> list[Any]:
     """Labels in forms that are equal, and hash alike, whichever container they came from."""
     if isinstance(values, np.ndarray) and values.dtype.kind != "O":
         return list(values) if values.dtype.kind in "Mm" else values.tolist()
-    return list(map(_normalized, values))
+    return list(map(_normalize, values))
 
 
 def in_order(labels: Any, name: str = "y") -> list[Any]:
@@ -57,7 +57,7 @@ def in_order(labels: Any, name: str = "y") -> list[Any]:
         raise TypeError(f"{name} mixes labels such as {shown}. Convert them to one type.") from None
 
 
-def as_in(y: Any, label: Any) -> Any:
+def rounded_like(y: Any, label: Any) -> Any:
     """A number rounded to y's dtype, so that it matches the rows where ``y == label``."""
     if not (isinstance(label, int | float) and abs(label) < 2**128):
         return label
@@ -88,8 +88,12 @@ def _kind(label: Any) -> str:
     return "bytes" if isinstance(label, bytes) else "an object"
 
 
-def can_occur(ignored: Any, labels: Iterable[Any], name: str = "y") -> bool:
-    """Whether ``ignore_index`` is of the kind of some label. Only -100 may be of another."""
+def can_occur(ignored: Any, labels: Iterable[Any], name: str = "y", mixed: bool = False) -> bool:
+    """Whether ``ignore_index`` is of the kind of some label. If not, that is usually an error.
+
+    The exceptions are -100, and a word such as "?" among numbers whose container allows ``mixed``
+    types: another batch from it may hold that word.
+    """
     kind, example = _kind(ignored), None
     for label in labels:
         if not is_null(label):
@@ -98,10 +102,16 @@ def can_occur(ignored: Any, labels: Iterable[Any], name: str = "y") -> bool:
             example = label
     if example is None or (kind == "a number" and ignored == PADDING):
         return False
+    if mixed and kind == "text" and _kind(example) == "a number" and not _is_numeral(ignored):
+        return False
     raise TypeError(
-        f"ignore_index={ignored!r} is {kind}, so it matches nothing in {name}, where {example!r} "
-        f"is {_kind(example)}. Pass ignore_index in the type of the labels, or leave it out."
+        f"ignore_index={ignored!r} is {kind}, so it matches nothing in {name}, where each "
+        f"value is {_kind(example)}. Pass ignore_index in that type, or leave it out."
     )
+
+
+def _is_numeral(text: str) -> bool:
+    return text in ("True", "False", "nan") or any(map(str.isdigit, text))
 
 
 class Factors(NamedTuple):
@@ -135,9 +145,9 @@ def factors(y: Any, place: Place, ignored: Any, kept: Array | None) -> Factors:
     values, used = encoded.values, encoded.used()
     positions = used.tolist()
     if isinstance(values, np.ndarray):
-        labels, are_integers = plain(values[used]), values.dtype.kind in "biu"
+        labels, are_integers = normalized(values[used]), values.dtype.kind in "biu"
     else:
-        labels, are_integers = plain([values[position] for position in positions]), False
+        labels, are_integers = normalized([values[position] for position in positions]), False
     if are_integers and ignored is None and labels == sorted(labels):  # The usual case.
         return Factors(labels, encoded, positions, None, kept is not None)
 
@@ -147,10 +157,11 @@ def factors(y: Any, place: Place, ignored: Any, kept: Array | None) -> Factors:
         if not ignores_null:
             raise _null_label_error(encoded, [at for label, at in pairs if is_null(label)])
         pairs = [pair for pair in pairs if not is_null(pair[0])]
-    # Rows of weight 0 are asked too, since they may be the only ones of the ignored label's kind.
-    present = labels if kept is None else map(_normalized, values)
-    if ignored is not None and not ignores_null and can_occur(ignored, present):
-        ignored = as_in(y, ignored)
+    mixed = isinstance(values, list) and getattr(y.dtype, "kind", None) == "O"
+    # All of the table is asked, since only rows of weight 0 may have the ignored label's kind.
+    table = labels if isinstance(values, np.ndarray) and labels else map(_normalize, values)
+    if ignored is not None and not ignores_null and can_occur(ignored, table, "y", mixed):
+        ignored = rounded_like(y, ignored)
         pairs = [pair for pair in pairs if pair[0] != ignored]
 
     position_of = dict(pairs)
@@ -172,3 +183,7 @@ def _null_label_error(encoded: Encoded, nulls: list[int]) -> ValueError:
         f"y is NaN or null in row {row}. Drop the rows without a label, or give them one and pass "
         "it as ignore_index."
     )
+
+
+# Former names, until their last callers have moved.
+plain, as_in = normalized, rounded_like

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from xfscore._core.arrays import Array, is_tensor, place_of, to_host
+from xfscore._core.extras import imported
 from xfscore._core.matrix import Compressed
 from xfscore._inputs import sparse_checks
 from xfscore._inputs.conversion import check_tensor, not_real_error
@@ -36,7 +37,10 @@ def read(X: Any, lead: int, on_host: bool = False) -> Compressed:
                 f"X has fill_value={X.fill_value}, but absent entries count as 0. Pass X.todense()."
             )
         sparse_checks.check_pydata(X)
-        X = X.asformat("coo").reshape(shape).tocsr()
+        # The package's own conversion compiles kernels for seconds in each process.
+        X = X.asformat("coo")
+        entries = from_coordinates(X.coords.astype(np.int64, copy=False), X.shape, lead)
+        X = imported("scipy.sparse").csr_array((X.data, entries), shape)
     elif tuple(X.shape) != shape or X.format not in ("csr", "csc"):
         sparse_checks.check_scipy(X)
         X = (X if tuple(X.shape) == shape else X.tocoo().reshape(shape)).tocsr()

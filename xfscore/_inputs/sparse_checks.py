@@ -25,7 +25,7 @@ def check_compressed(indptr: Array, indices: Array, data: Array, lines: int) -> 
     _check_integers(indptr, indices)
     _check_pointers(indptr, lines)
     stored = int(indptr[-1])
-    if stored > min(len(data), len(indices)):
+    if stored > min(data.shape[0], indices.shape[0]):
         raise malformed("its index pointers reach beyond its entries")
     return stored
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from xfscore._core.arrays import HOST, Array, namespace, to_host
 from xfscore._core.rows import Rows
-from xfscore._inputs import Batch, labels, vectors
+from xfscore._inputs import Batch, annotated, encoding, labels, tables, vectors
 
 # What y is to a score. With "none", it only says which rows ``ignore_index`` leaves out.
 TargetKind: TypeAlias = Literal["classes", "continuous", "none", "classes or none"]
@@ -113,9 +113,11 @@ def _continuous(
     xp, target = source.xp, vectors.numbers(batch.y, source, "y")
     if kept is not None and source is not place:
         kept = to_host(kept)
-    if ignored is not None:
-        ignored = labels.as_in(batch.y, ignored)
-        wanted = ~xp.isnan(target) if labels.is_null(ignored) else target != ignored
+    if ignored is not None and (labels.is_null(ignored) or labels.can_occur(ignored, [0.0])):
+        if labels.is_null(ignored):
+            wanted = ~xp.isnan(target)
+        else:
+            wanted = target != labels.rounded_like(batch.y, float(ignored))
         kept = wanted if kept is None else kept & wanted
     if not xp.all(is_fine := xp.isfinite(target) if kept is None else xp.isfinite(target) | ~kept):
         raise ValueError(
@@ -140,21 +142,36 @@ def read_label(value: Any, name: str) -> Any:
     """An argument that names one label, such as ``ignore_index``, as the classes hold it."""
     if value is None:
         return None
+    if hasattr(value, "as_py"):  # An Arrow scalar.
+        value = value.as_py()
     if np.ndim(value):
         raise TypeError(f"{name}={value!r} is not a label. Pass a single one.")
     is_array = hasattr(value, "device") and not isinstance(value, np.generic)
-    return labels.plain([to_host(value)[()] if is_array else value])[0]
+    return labels.normalized([to_host(value)[()] if is_array else value])[0]
 
 
 def read_classes(classes: Any, ignored: Any) -> list[Any]:
     """The argument ``classes`` as sorted, distinct labels, without the ignored one."""
     if isinstance(classes, int | str):
         raise TypeError(f"classes={classes!r} is one value. Pass all labels, such as range(10).")
-    given = labels.plain(to_host(classes) if compat.is_array_api_obj(classes) else classes)
+    known = set(labels.normalized(_values_of(classes)))
     if ignored is not None and labels.is_null(ignored):
-        known = {label for label in given if not labels.is_null(label)}
-    else:
-        known = {label for label in given if labels.is_null(label) or label != ignored}
+        known = {label for label in known if not labels.is_null(label)}
+    elif ignored is not None and labels.can_occur(ignored, known, "classes", mixed=True):
+        known.discard(ignored)
     if not known or any(map(labels.is_null, known)):
         raise ValueError("classes is empty or holds NaN. Pass every label that may occur in y.")
     return labels.in_order(known, "classes")
+
+
+def _values_of(classes: Any) -> Any:
+    """The labels in an array or a column of any library, or any other iterable as it is."""
+    if compat.is_array_api_obj(classes):
+        return to_host(classes)
+    if annotated.is_data_array(classes):
+        return classes.to_numpy()
+    column = None if tables.is_pandas(classes) else tables.wrap(classes)
+    if column is None or not len(column):
+        return classes
+    encoded = encoding.encode(column, HOST)
+    return [encoded.values[position] for position in encoded.used()]

@@ -10,7 +10,7 @@ from xfscore._core.arrays import Array, Place, is_tensor, namespace
 from xfscore._inputs import conversion, sparse, tables
 
 
-def shaped(values: Any, name: str = "y") -> Any:
+def with_shape(values: Any, name: str = "y") -> Any:
     """The values as an array, a pandas object or a Narwhals one, all of which have a shape."""
     if hasattr(values, "__dask_graph__") and not tables.is_pandas(values):
         values = values.compute()
@@ -40,7 +40,7 @@ def shaped(values: Any, name: str = "y") -> Any:
 
 
 def flat(values: Any) -> Any:
-    """What ``shaped`` gave, as a 1-D array or as a table's column."""
+    """What `with_shape` gave, as a 1-D array or as a table's column."""
     if len(values.shape) == 1:
         return values
     if not _is_table(values):
@@ -66,3 +66,7 @@ def numbers(values: Any, place: Place, name: str) -> Array:
     except TypeError:
         advice = " For class labels, use fscore or f_classif." if name == "y" else ""
         raise TypeError(f"{name} must hold real numbers, not {values.dtype}.{advice}") from None
+
+
+# The former name, until its last callers have moved.
+shaped = with_shape

@@ -143,7 +143,7 @@ class Reduction(ABC):
         # With few rows in a class, writing all the sums to memory costs as much as reading X.
         if cheap_to_cut and X.place.xp is np and n < 128 * n_classes:
             return cached_width(n_classes, d)
-        return max(_LARGE_BYTES // (n_classes * cell_bytes(self)), 1)
+        return widest_panel(self, n_classes)
 
 
 def _unstack(sums: Sums) -> list[Sums]:
@@ -154,6 +154,23 @@ def _unstack(sums: Sums) -> list[Sums]:
 def cell_bytes(reduction: Reduction) -> int:
     """The bytes of the sums for one class and feature."""
     return sum(field[..., 1:].nbytes for field in reduction.zeros(HOST, 1, 2))
+
+
+def widest_panel(reduction: Reduction, n_classes: int) -> int:
+    """The most columns whose sums are held at once."""
+    return max(_LARGE_BYTES // (n_classes * cell_bytes(reduction)), 1)
+
+
+def side_by_side(reduction: Reduction, parts: list[Sums]) -> Sums:
+    """The sums of all features, from those of consecutive panels of any widths."""
+    if len(parts) == 1:
+        return parts[0]
+    xp = namespace(parts[0].count)
+
+    def join(of_two_columns: Array, *fields: Array) -> Array:
+        return fields[0] if of_two_columns.shape[-1] == 1 else xp.concat(fields, axis=-1)
+
+    return map_fields(join, reduction.zeros(HOST, 1, 2), *parts)
 
 
 def panels_of(sums: Sums) -> list[slice]:

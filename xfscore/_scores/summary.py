@@ -17,7 +17,7 @@ from xfscore._core.matrix import Compressed, Dense
 from xfscore._core.panels import cut, map_panels
 from xfscore._inputs import Batch, Features
 from xfscore._inputs.targets import Tally, Targets
-from xfscore._reductions.base import Fault, Reduction, Sums, panels_of, take_columns
+from xfscore._reductions.base import Fault, Reduction, Sums, panels_of, take_columns, widest_panel
 from xfscore._state.checks import check_fits, check_memory, refusal
 from xfscore._state.settings import Settings
 from xfscore._state.snapshot import Snapshot
@@ -141,7 +141,10 @@ def of_batch(settings: Settings, batch: Batch, targets: Targets, graph: Array = 
     """``graph`` is the tensor that the batch was read from, if gradients are to flow to it."""
     X, rows, reduction, d = batch.X, targets.rows, settings.reduction, batch.X.shape[1]
     engine = _engines.choose(reduction, X, settings.engine)
-    panels = cut(d, reduction.panel_width(X, rows.n_classes) if graph is None else d)
+    if X.stored is not None:  # Each panel may take a pass over the file.
+        panels = cut(d, widest_panel(reduction, rows.n_classes))
+    else:
+        panels = cut(d, reduction.panel_width(X, rows.n_classes) if graph is None else d)
     if graph is not None:
         check_memory(reduction, rows.n_classes, batch.features, X.place)
     elif isinstance(X, Compressed):

@@ -218,7 +218,7 @@ def _paired(X: Any, name: str, values: Any) -> Any:
     if values is None or (lazy and not _unknown((*X.shape, *values.shape))):
         return values
     if not _unknown(X.shape):
-        return vectors.shaped(values)
+        return vectors.with_shape(values)
     frames = sys.modules.get("dask.dataframe")
     if frames is not None and isinstance(values, frames.Series):
         plain = values if isinstance(values.dtype, np.dtype) else values.astype(object)

@@ -16,7 +16,7 @@ from numpy.lib.npyio import NpzFile
 
 from xfscore._core.arrays import HOST
 from xfscore._inputs import Features
-from xfscore._inputs.labels import plain
+from xfscore._inputs.labels import normalized
 from xfscore._inputs.targets import Tally
 from xfscore._reductions.base import moved_to
 from xfscore._state.literals import decode, encode
@@ -162,7 +162,7 @@ def _restored(
         classes=_decoded(metadata, "allowed_classes"),
         engine=like.engine,
     )
-    labels = plain([decode(label) for label in _member(metadata, "classes", list)])
+    labels = normalized([decode(label) for label in _member(metadata, "classes", list)])
     if labels != sorted(set(labels)) or (
         like.target == "continuous" and labels not in ([], [None])
     ):

@@ -5,12 +5,17 @@ from typing import Any
 
 from xfscore._core.arrays import place_of
 from xfscore._core.forks import delaying_fork
+from xfscore._inputs import annotated
 from xfscore._state.settings import Settings
 from xfscore._state.snapshot import Snapshot
 from xfscore._state.state import State, add_batch, add_snapshot
 
 
 def is_lazy(X: object) -> bool:
+    return _is_dask(X) or annotated.holds_dask(X)
+
+
+def _is_dask(X: object) -> bool:
     module = sys.modules.get("dask.array")
     return module is not None and isinstance(X, module.Array)
 
@@ -22,13 +27,15 @@ def _dask() -> Any:
 
 
 def fetch_if_small(X: Any, y: Any, sample_weight: Any) -> tuple[Any, Any, Any]:
-    return _dask().fetch_if_small(X, y, sample_weight) if is_lazy(X) else (X, y, sample_weight)
+    return _dask().fetch_if_small(X, y, sample_weight) if _is_dask(X) else (X, y, sample_weight)
 
 
 def reduce_lazy(
     settings: Settings, X: Any, y: Any, sample_weight: Any, check: Any = None, earlier: Any = None
 ) -> Snapshot | None:
-    return _dask().reduce(settings, X, y, sample_weight, check, earlier)
+    X, y, sample_weight, annotate = annotated.unwrap(X, y, sample_weight)
+    part = _dask().reduce(settings, X, y, sample_weight, check, earlier)
+    return part and part._replace(features=annotate(part.features))
 
 
 def update(state: State, X: Any, y: Any, sample_weight: Any) -> State:

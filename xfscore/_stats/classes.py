@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from xfscore._core.arrays import Array, namespace
-from xfscore._inputs.labels import plain
+from xfscore._inputs.labels import normalized
 from xfscore._reductions.comoments import ComomentReduction
 from xfscore._reductions.counts import CountReduction
 from xfscore._reductions.moments import MomentReduction, Moments
@@ -31,7 +31,7 @@ class LabelledStats(Stats):
         if any(isinstance(label, tuple) for label in labels):
             return objects
         array = np.array(labels)
-        return array if plain(array) == labels else objects
+        return array if normalized(array) == labels else objects
 
     @property
     def count(self) -> Array:
