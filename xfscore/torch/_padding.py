@@ -49,7 +49,7 @@ def _has_unnumbered_tokens(batch: Batch) -> bool:
         return False
     # Labels that do not fit are refused later, with the shapes that the caller knows.
     given = [value for value in (batch.y, batch.sample_weight) if value is not None]
-    if any(tuple(vectors.shaped(value).shape[:1]) != (len(mask),) for value in given):
+    if any(tuple(vectors.with_shape(value).shape[:1]) != (len(mask),) for value in given):
         return False
     return any(_is_per_token(batch.x.get(key), mask) for key in ("input_ids", "inputs_embeds"))
 
@@ -116,5 +116,5 @@ def _as_array(values: Any) -> Any:
     """Labels or weights in a form that can be indexed by position."""
     if values is None or isinstance(values, Tensor):
         return values
-    values = vectors.shaped(values)
+    values = vectors.with_shape(values)
     return values.to_numpy() if hasattr(values, "to_numpy") else values

@@ -86,7 +86,7 @@ def _refuse_nested(value: Any, name: str) -> None:
 
 def _read_labels(given: Any) -> Any:
     _refuse_nested(given, "y")
-    y = vectors.shaped(given)
+    y = vectors.with_shape(given)
     if not y.shape:
         raise ValueError(f"y is {y!r}. Pass a label for each sample of the batch.")
     return vectors.flat(y) if tuple(y.shape[1:]) == (1,) else y
@@ -111,7 +111,7 @@ def _read_mask(given: Any, y_shape: tuple[int, ...]) -> tuple[Tensor, Tensor | N
 
 def _read_weights(given: Any, y_shape: tuple[int, ...]) -> Tensor:
     _refuse_nested(given, "sample_weight")
-    given = vectors.shaped(given)
+    given = vectors.with_shape(given)
     if isinstance(given, Tensor):
         weights = given
     else:
