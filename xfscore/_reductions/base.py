@@ -17,7 +17,7 @@ from xfscore._core.rows import Rows
 # A named tuple of float arrays. Each has the classes on its first axis and the features on its
 # last, where a length of 1 stands for all features. Axes between, such as bins, are the
 # reduction's own. The first field is ``count``, the weight of each class's rows: its shape is
-# (K, 1), or (K, d) where NaN is omitted.
+# (K, 1), or (K, d) where NaN is omitted. The last field has all d features.
 Sums: TypeAlias = Any
 
 # Sums up to this size are held at once on a device, and for sparse X.
@@ -43,6 +43,8 @@ def take_classes(sums: Sums, classes: slice | Array) -> Sums:
 
 def take_columns(sums: Sums, columns: slice | Array) -> Sums:
     """Some of the features: views for a slice, and copies for an array of positions."""
+    if isinstance(columns, slice) and columns == slice(0, sums[-1].shape[-1]):
+        return sums
 
     def take(field: Array) -> Array:
         if field.shape[-1] == 1:
@@ -175,7 +177,7 @@ def side_by_side(reduction: Reduction, parts: list[Sums]) -> Sums:
 
 def panels_of(sums: Sums) -> list[slice]:
     """The panels in which to work on sums that are held whole."""
-    d = max(field.shape[-1] for field in sums)
+    d = sums[-1].shape[-1]
     on_host = isinstance(sums.count, np.ndarray)
     return cut(d, cached_width(sums.count.shape[0], d) if on_host else d)
 

@@ -6,6 +6,8 @@ that its options are checked before X is read, and that all K x d sums need neve
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -75,29 +77,30 @@ class Summary:
         """
         faults: list[tuple[int, Fault]] = []
 
-        def evaluate_panel(panel: slice) -> Sequence[Array]:
-            sums = self.sums_of(panel)
-            if panel.start == 0:
-                self._count = sums.count
+        def in_cache(sums: Sums, start: int, panel: slice) -> Sequence[Array]:
+            sums = take_columns(sums, panel)
             fault, is_usable = self._inspect(sums)
             if fault is not None:
-                faults.append((panel.start, fault))
+                faults.append((start + panel.start, fault))
             if faults:  # The other panels are only searched for the columns that share the fault.
                 return ()
             values = formula(sums if self.attach_graph is None else self.attach_graph(sums))
             values = values if isinstance(values, tuple) else (values,)
-            if len(self.panels) > 1:
-                size = 8 * len(self.panels) * sum(np.prod(part.shape) for part in values)
-                check_fits("The scores of all classes and features", size, self.place)
-            if is_usable is None:
-                return values
-            place, width = place_of(values[0]), is_usable.shape[0]
-            if place_of(is_usable) != place:  # The sums of a CPU tensor are NumPy's until attached.
-                is_usable = place.put(is_usable, place.index) > 0
-            xp = place.xp
-            return [xp.where(is_usable, v, xp.nan) if v.shape[-1] == width else v for v in values]
+            return values if is_usable is None else _with_nan(values, is_usable)
 
-        results = map_panels(evaluate_panel, self.panels, self.place)
+        def in_memory(panel: slice) -> Sequence[Array]:
+            sums = self.sums_of(panel)
+            if panel.start == 0:
+                self._count = sums.count
+            # A graph is attached to the sums of all columns at once.
+            parts = panels_of(sums) if self.attach_graph is None else [panel]
+            values = map_panels(partial(in_cache, sums, panel.start), parts, self.place)
+            if len(self.panels) > 1:
+                size = 8 * len(self.panels) * sum(prod(part.shape) for part in values)
+                check_fits("The scores of all classes and features", size, self.place)
+            return values
+
+        results = map_panels(in_memory, self.panels, self.place)
         if faults:
             raise refusal(_first_of(faults), self.features)
         return results[0] if len(results) == 1 else results
@@ -118,6 +121,15 @@ class Summary:
         return None, is_usable
 
 
+def _with_nan(values: Sequence[Array], is_usable: Array) -> list[Array]:
+    """The values with NaN for the other features, unless all features share them."""
+    place, width = place_of(values[0]), is_usable.shape[0]
+    if place_of(is_usable) != place:  # The sums of a CPU tensor are NumPy's until attached.
+        is_usable = place.put(is_usable, place.index) > 0
+    xp = place.xp
+    return [xp.where(is_usable, v, xp.nan) if v.shape[-1] == width else v for v in values]
+
+
 def _first_of(faults: list[tuple[int, Fault]]) -> Fault:
     """The fault of the first panel, with the columns of all that share it. Each has its start."""
     message = min(faults)[1].message
@@ -129,12 +141,8 @@ def of_snapshot(settings: Settings, snapshot: Snapshot | None) -> Summary:
     if snapshot is None:
         raise ValueError(NO_ROWS)
     classes, sums, tally, features, y_offset = snapshot
-    place, panels = place_of(sums.count), panels_of(sums)
-
-    def sums_of(panel: slice) -> Sums:
-        return sums if len(panels) == 1 else take_columns(sums, panel)
-
-    return Summary(settings, classes, tally, features, y_offset, place, panels, sums_of)
+    place, everything = place_of(sums.count), [slice(0, prod(features.shape))]
+    return Summary(settings, classes, tally, features, y_offset, place, everything, lambda _: sums)
 
 
 def of_batch(settings: Settings, batch: Batch, targets: Targets, graph: Array = None) -> Summary:

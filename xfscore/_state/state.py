@@ -206,8 +206,7 @@ def _with_classes(
     if needed > capacity:
         # Spare rows keep the copying at a constant cost for each new class.
         spare = max(needed - capacity, capacity // 2)
-        d = max(field.shape[-1] for field in sums)
-        zeros = state.settings.reduction.zeros(place, spare, d)
+        zeros = state.settings.reduction.zeros(place, spare, sums[-1].shape[-1])
         sums = map_fields(lambda *parts: place.xp.concat(parts), sums, zeros)
     state = state._replace(class_index=index, features=features, sums=sums)
     return state, _slot_array(slots, sums, place)
