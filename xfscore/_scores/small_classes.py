@@ -20,7 +20,6 @@ from xfscore._scores.summary import Summary
 
 # Classes that differ in size by less than this factor vote much as in `fisher_score`.
 _UNEVEN = 3
-_REMEDY = "fisher_score weighs classes by their size."
 
 
 def evaluate_and_warn(data: Summary, formula: Callable[[Moments], Array]) -> Array:
@@ -37,7 +36,7 @@ def evaluate_and_warn(data: Summary, formula: Callable[[Moments], Array]) -> Arr
         _warn(
             f"Class {classes[least]!r} has {sizes[least]:g} rows and the largest has "
             f"{sizes.max():g}. fscore gives each class one vote, and the noise of this one can "
-            f"reach the best scores; {_REMEDY}"
+            "reach the best scores; fisher_score weighs classes by their size."
         )
     return scores
 
@@ -60,7 +59,8 @@ def _warn_of_columns(data: Summary, formula: Callable[[Moments], Array]) -> Arra
         _warn(
             f"Without the omitted rows, a class has as few as {least[columns].min():g} in "
             f"{data.features.describe(columns.tolist())}. fscore gives each class one vote, and "
-            f"the noise of such a one can reach the best scores; {_REMEDY}"
+            "the noise of such a one can reach the best scores; f_classif allows for each "
+            "column's number of rows."
         )
     return scores
 
