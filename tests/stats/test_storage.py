@@ -3,6 +3,8 @@
 import datetime as dt
 import enum
 import errno
+import gzip
+import io
 import json
 import os
 import re
@@ -16,6 +18,8 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+import scipy.sparse
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -45,6 +49,10 @@ def two_classes(first, second):
 def contents(path):
     with np.load(path, allow_pickle=False) as file:
         return json.loads(file["metadata"].tobytes()), {k: file[k] for k in file if k != "metadata"}
+
+
+def rewrite(path, metadata, arrays):
+    np.savez(path, metadata=np.frombuffer(json.dumps(metadata).encode(), np.uint8), **arrays)
 
 
 @each_kind
@@ -246,7 +254,7 @@ def test_the_arrays_mean_what_the_format_says(path):
         np.testing.assert_allclose(arrays[name], [terms.sum(0)], atol=1e-9)
 
 
-def test_a_truncated_or_corrupted_file_is_refused(path):
+def test_a_truncated_or_corrupted_file_of_the_first_release_is_refused(path):
     whole, expected = (FORMAT_1 / "count.npz").read_bytes(), CountStats.load(FORMAT_1 / "count.npz")
     for size in range(0, len(whole), 37):
         path.write_bytes(whole[:size])
@@ -260,6 +268,105 @@ def test_a_truncated_or_corrupted_file_is_refused(path):
         except ValueError as error:
             outcomes.append("Pass a whole file" in str(error))
     assert all(outcomes)
+
+
+def test_a_flipped_bit_in_a_header_of_a_large_file_is_refused(path):
+    """NumPy stops reading where the header says, and so never comes to the member's checksum."""
+    X, y = sample(ClassStats, 80, (3000,), classes=40)
+    ClassStats().update(X, y).save(path)
+    metadata, arrays = contents(path)
+    for write in (lambda: None, lambda: rewrite(path, metadata, arrays)):
+        write()
+        damaged = bytearray(path.read_bytes())
+        damaged[damaged.rindex(b"\x93NUMPY") + 8] ^= 1 << 4
+        with pytest.raises(ValueError, match="damaged"):
+            ClassStats.load(io.BytesIO(damaged))
+
+
+@pytest.mark.parametrize(
+    ("kind", "name", "value", "message"),
+    [
+        (ClassStats, "count", -12, "a count is negative"),
+        (ClassStats, "count", np.nan, "a count is negative or not finite"),
+        (ClassStats, "count", 99, "contradict the total weight"),
+        (ClassStats, "sum_of_squares", -1e-9, "a variance is negative"),
+        (ClassStats, "sum", 1e3, "a variance is negative"),
+        (ClassStats, "shift", np.inf, "NaN or infinite"),
+        (CountStats, "sum", np.nan, "NaN or infinite"),
+        (CountStats, "present", 13, "present in"),
+        (CountStats, "present", -1, "present in"),
+        (CountStats, "sum", -1e3, "a total is negative"),
+        (RegressionStats, "target_sum_of_squares", -1, "a variance is negative"),
+        (RegressionStats, "sum_of_products", 1e4, "a correlation is beyond 1"),
+    ],
+)
+@pytest.mark.parametrize("nan_policy", ["raise", "omit"])
+def test_impossible_sums_are_refused(kind, name, value, message, nan_policy, path):
+    stats = kind(nan_policy=nan_policy).update(*sample(kind))
+    stats.save(path)
+    before, (metadata, arrays), tensors = bits(stats), contents(path), stats.state_dict()
+    arrays[name][-1, -1] = tensors[name][-1, -1] = value
+    rewrite(path, metadata, arrays)
+    with pytest.raises(ValueError, match=f"stats.npz' is damaged .*{message}"):
+        kind.load(path)
+    with pytest.raises(ValueError, match=f"state_dict is damaged .*{message}"):
+        stats.load_state_dict(tensors)
+    assert bits(stats) == before
+
+
+@each_kind
+@pytest.mark.parametrize("nan_policy", ["raise", "omit", "propagate"])
+def test_whatever_is_saved_loads(kind, nan_policy):
+    """Constant, tiny and far-off columns, with gaps and with weights of any size."""
+    rng = np.random.default_rng(0)
+    for _ in range(25):
+        scale, offset, spread = (
+            rng.choice(values, 8)
+            for values in ([1, 1e-9, 1e-160, 1e100], [0, 0.1, 1e15], [0, 1, 1e-16])
+        )
+        stats = kind(nan_policy=nan_policy)
+        for n in rng.choice([1, 2, 60], 3):
+            X = abs(rng.normal(size=(n, 8)) * spread + offset) * scale * (rng.random((n, 8)) < 0.9)
+            if nan_policy != "raise":
+                X[rng.random(X.shape) < rng.choice([0, 0.5, 0.99], 8)] = np.nan
+            X = scipy.sparse.csr_array(X) if rng.random() < 0.4 else X
+            stats.update(X, rng.integers(3, size=n), sample_weight=10 ** rng.uniform(-12, 12, n))
+        stats.save(file := io.BytesIO())
+        np.testing.assert_array_equal(kind.load(io.BytesIO(file.getvalue())).count, stats.count)
+
+
+def test_a_feature_that_overflowed_in_a_merge_does_not_cost_the_others(path):
+    parts = [ClassStats().update([[x, sign * 1e200]], [0]) for x, sign in [(1, 1), (3, -1)]]
+    assert reloaded(parts[0].merge(parts[1]), path).mean[0, 0] == 2
+
+
+def test_file_objects(path):
+    stats = two_classes("a", "b")
+    with open(path, "wb") as file:
+        file.write(b"prefix")
+        stats.save(file)
+        assert not file.closed
+    with open(path, "rb") as file:
+        file.seek(6)
+        assert bits(ClassStats.load(file)) == bits(stats)
+        with pytest.raises(ValueError, match="The file is truncated"):
+            ClassStats.load(file)
+    with gzip.open(path, "wb") as file:
+        stats.save(file)
+    with gzip.open(path) as file:
+        assert bits(ClassStats.load(file)) == bits(stats)
+    for wrong in (io.StringIO(), b"bytes", 3, None):
+        for function in (stats.save, ClassStats.load):
+            with pytest.raises(TypeError, match="a path or a binary file object"):
+                function(wrong)
+
+
+def test_the_state_dict_of_format_1_loads():
+    """This file is never written again either."""
+    stats = ClassStats()
+    stats.load_state_dict(torch.load(FORMAT_1 / "state_dict.pt", weights_only=True))
+    assert (stats.classes.tolist(), stats.ignore_index) == (["high", "low"], "pad")
+    pd.testing.assert_series_equal(stats.fscore(), pd.Series({"x": 4.0}))
 
 
 @pytest.mark.parametrize(
@@ -294,13 +401,15 @@ def test_a_foreign_file_is_refused(write, path):
         ({"allowed_classes": ["low"]}, "damaged.*'high'"),
         ({"feature_shape": [-2]}, "damaged.*feature_shape"),
         ({"feature_names": ["x"]}, "damaged.*1 names"),
+        ({"classes": []}, "damaged.*no classes"),
+        ({"total_weight": 60}, "damaged.*total weight"),
+        ({"total_weight": -6}, "damaged.*total_weight"),
         ({"weighted": None}, "damaged.*weighted"),
     ],
 )
 def test_other_metadata_is_refused(change, message, path):
     metadata, arrays = contents(FORMAT_1 / "class.npz")
-    text = json.dumps(metadata | change).encode()
-    np.savez(path, metadata=np.frombuffer(text, np.uint8), **arrays)
+    rewrite(path, metadata | change, arrays)
     with pytest.raises(ValueError, match=message):
         ClassStats.load(path)
 

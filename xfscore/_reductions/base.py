@@ -1,9 +1,9 @@
 """What a reduction is: the one pass over X, which yields sums by class and feature."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, reduce
 from itertools import accumulate
 from typing import Any, ClassVar, NamedTuple, TypeAlias
 
@@ -22,6 +22,8 @@ Sums: TypeAlias = Any
 
 # Sums up to this size are held at once on a device, and for sparse X.
 _LARGE_BYTES = 1 << 28
+# How far saved sums may contradict each other. They may come from a long stream in float32.
+SLACK = 1e-2
 
 
 def map_fields(function: Callable[..., Array], first: Sums, *others: Sums) -> Sums:
@@ -138,6 +140,19 @@ class Reduction(ABC):
         """The features whose scores would underflow or overflow; ``weight`` is that of all rows."""
         return None
 
+    def find_impossible(self, sums: Sums, weight: float, nan_policy: str) -> Iterator[str]:
+        """What no rows of this total weight could give, in loaded sums. These are in NumPy."""
+        if not (np.isfinite(sums.count).all() and (sums.count >= 0).all()):
+            yield "a count is negative or not finite"
+        counted = sums.count.sum(axis=0)
+        too_few = not self.omit and counted.min() < (1 - SLACK) * weight
+        if too_few or counted.max() > (1 + SLACK) * weight:
+            yield "the counts contradict the total weight"
+        if not (self.omit or sums.count.all()):
+            yield "a class has no rows"
+        if nan_policy != "propagate" and not _finite_or_overflowed(sums):
+            yield "a sum is NaN or infinite"
+
     def panel_width(self, X: Dense | Compressed, n_classes: int) -> int:
         """How many columns one call reduces and scores at a time."""
         n, d = X.shape
@@ -146,6 +161,21 @@ class Reduction(ABC):
         if cheap_to_cut and X.place.xp is np and n < 128 * n_classes:
             return cached_width(n_classes, d)
         return widest_panel(self, n_classes)
+
+
+def _finite_or_overflowed(sums: Sums) -> bool:
+    """Whether all that is not finite stands beside huge sums, whose merging may overflow."""
+
+    def by_feature(test: Callable[[Array], Array]) -> Array:
+        found = (test(field).reshape(-1, field.shape[-1]).any(axis=0) for field in sums)
+        return reduce(np.logical_or, found)
+
+    broken = by_feature(lambda field: ~np.isfinite(field))
+    if not broken.any():
+        return True
+    # Beside smaller ones, not even the squares of float32 overflow.
+    huge = by_feature(lambda field: np.isfinite(field) & (abs(field) > 1e14))
+    return bool(huge[broken].all())
 
 
 def _unstack(sums: Sums) -> list[Sums]:

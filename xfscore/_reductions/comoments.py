@@ -1,6 +1,6 @@
 """The moments of each feature and of a continuous target, and their cross product."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from math import isfinite
 from typing import NamedTuple
 
@@ -115,3 +115,12 @@ class ComomentReduction(ShiftedReduction):
         if len(underflowing(sums.of_y, weight, sums.cross)):
             return Fault("y has values too small to square. Scale it up.", [])
         return range_fault(sums.of_x, weight, sums.cross)
+
+    def find_impossible(self, sums: Comoments, weight: float, nan_policy: str) -> Iterator[str]:
+        yield from super().find_impossible(sums, weight, nan_policy)
+        of_x, of_y = sums.of_x.most_scatter(), sums.of_y.most_scatter()
+        if (of_x < 0).any() or (of_y < 0).any():
+            yield "a variance is negative"
+        centred = sums.cross - sums.sum_z * (sums.y_sum_z / safe_denominator(sums.count))
+        if (abs(centred) > np.sqrt(of_x) * np.sqrt(of_y)).any():
+            yield "a correlation is beyond 1"

@@ -1,6 +1,6 @@
 """Totals and presence of non-negative features, by class."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -8,7 +8,7 @@ import numpy as np
 from xfscore._core.arithmetic import safe_denominator
 from xfscore._core.arrays import Array, namespace
 from xfscore._reductions import entries, tiles
-from xfscore._reductions.base import Fault
+from xfscore._reductions.base import SLACK, Fault
 from xfscore._reductions.shifted import TOLERATED_LOSS, ShiftedReduction, Tiles
 
 
@@ -80,3 +80,10 @@ class CountReduction(ShiftedReduction):
             "X is negative in {columns}, but this score takes counts. For signed features, use "
             "fscore or f_classif.",
         )
+
+    def find_impossible(self, sums: Counts, weight: float, nan_policy: str) -> Iterator[str]:
+        yield from super().find_impossible(sums, weight, nan_policy)
+        if ((sums.present < 0) | (sums.present > (1 + SLACK) * sums.count)).any():
+            yield "a feature is present in fewer than no rows, or in more than all"
+        if (sums.total() < -SLACK * abs(sums.sum_z)).any():
+            yield "a total is negative"

@@ -1,6 +1,6 @@
 """The first two moments of each class and feature, for means and variances."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from math import sqrt
 from typing import NamedTuple
 
@@ -9,7 +9,7 @@ import numpy as np
 from xfscore._core.arithmetic import at_heaviest, safe_denominator
 from xfscore._core.arrays import Array, namespace, place_of, to_host
 from xfscore._reductions import entries, tiles
-from xfscore._reductions.base import Fault, take_columns
+from xfscore._reductions.base import SLACK, Fault, take_columns
 from xfscore._reductions.shifted import TOLERATED_LOSS, ShiftedReduction, Tiles
 
 
@@ -27,6 +27,10 @@ class Moments(NamedTuple):
     def scatter(self) -> Array:
         """The sum of squares around the mean."""
         return self.sum_z2 - self.sum_z * (self.sum_z / safe_denominator(self.count))
+
+    def most_scatter(self) -> Array:
+        """`scatter`, plus what rounding and underflow may have taken from it, even in float32."""
+        return self.scatter() + SLACK * abs(self.sum_z2) + 1e-36 * (1 + self.count)
 
     def around(self, shift: Array) -> "Moments":
         step = shift - self.shift
@@ -70,6 +74,11 @@ class MomentReduction(ShiftedReduction):
 
     def find_range_fault(self, sums: Moments, weight: float) -> Fault | None:
         return range_fault(sums, weight)
+
+    def find_impossible(self, sums: Moments, weight: float, nan_policy: str) -> Iterator[str]:
+        yield from super().find_impossible(sums, weight, nan_policy)
+        if (sums.most_scatter() < 0).any():
+            yield "a variance is negative"
 
 
 def range_fault(sums: Moments, weight: float, cross: Array = None) -> Fault | None:

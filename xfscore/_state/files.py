@@ -1,20 +1,19 @@
-"""Statistics as a file. docs/file-format.md defines it, and files of format 1 load for ever."""
+"""Statistics as the named arrays of a file or a ``state_dict``.
+
+docs/file-format.md defines them, and those of format 1 load for ever.
+"""
 
 import json
-import os
-import shutil
-import uuid
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from importlib.util import find_spec
 from math import prod
-from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 import numpy as np
-from numpy.lib.npyio import NpzFile
 
+from xfscore._core.archive import refusing
 from xfscore._core.arrays import HOST
+from xfscore._core.extras import imported
 from xfscore._inputs import Features
 from xfscore._inputs.labels import normalized
 from xfscore._inputs.targets import Tally
@@ -83,38 +82,8 @@ def to_arrays(kind: str, settings: Settings, snapshot: Snapshot | None) -> dict[
     return {"metadata": np.frombuffer(text.encode(), np.uint8), **arrays}
 
 
-@contextmanager
-def _replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
-    """A new file beside the path's, which takes its place once it is whole and on the disk."""
-    target = Path(path).resolve()
-    if target.exists() and not target.is_file():
-        kind = IsADirectoryError if target.is_dir() else OSError
-        raise kind(f"path={os.fspath(path)!r} is not a regular file. Pass the name of one.")
-    # Not from tempfile, whose files only their owner may read.
-    draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
-    try:
-        with open(draft, "xb") as file:
-            if target.exists():
-                shutil.copymode(target, draft)
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        os.replace(draft, target)
-    except OSError as error:
-        if error.errno is not None:
-            error.filename = os.fspath(path)
-        raise
-    finally:
-        if os.path.lexists(draft):
-            draft.unlink()
-
-
-def write(path: str | os.PathLike[str], arrays: dict[str, Any]) -> None:
-    with _replacing(path) as file:
-        np.savez(file, allow_pickle=False, **arrays)
-
-
 def _member(metadata: dict[str, Any], name: str, *kinds: type) -> Any:
+    """A member of the metadata, which must be of one of the given types."""
     if type(metadata[name]) not in kinds:
         raise TypeError(f"{name} is {metadata[name]!r}")
     return metadata[name]
@@ -134,8 +103,7 @@ def _features(metadata: dict[str, Any]) -> Features:
         raise ValueError(f"there are {len(names)} names for features of shape {shape}")
     if names is None or levels is None or not find_spec("pandas"):
         return Features(shape, names)
-    import pandas
-
+    pandas = imported("pandas")
     if len(levels) > 1:
         return Features(shape, pandas.MultiIndex.from_tuples(names, names=levels), "pandas")
     # pandas would convert a mixture to one type.
@@ -151,10 +119,8 @@ def _array(arrays: Mapping[str, np.ndarray], name: str, shape: tuple[int, ...]) 
     return np.ascontiguousarray(array, np.float64)
 
 
-def _restored(
-    like: Settings, metadata: dict[str, Any], arrays: Mapping[str, np.ndarray]
-) -> tuple[Settings, Snapshot | None]:
-    settings = Settings.read(
+def _settings(like: Settings, metadata: dict[str, Any]) -> Settings:
+    return Settings.read(
         type(like.reduction),
         like.target,
         nan_policy=metadata["nan_policy"],
@@ -162,50 +128,50 @@ def _restored(
         classes=_decoded(metadata, "allowed_classes"),
         engine=like.engine,
     )
-    labels = normalized([decode(label) for label in _member(metadata, "classes", list)])
-    if labels != sorted(set(labels)) or (
-        like.target == "continuous" and labels not in ([], [None])
-    ):
-        raise ValueError("the classes are not sorted and distinct, or not of this kind")
+
+
+def _tally(metadata: dict[str, Any]) -> Tally:
     weight = float(_member(metadata, "total_weight", int, float))
     metadata = _defaults(weight) | metadata
-    tally = Tally(
-        _member(metadata, "rows", int),
-        weight,
-        _member(metadata, "weighted", bool),
-        _member(metadata, "declared_classes", bool),
-    )
+    rows = _member(metadata, "rows", int)
+    if weight < 0 or rows < 0:
+        raise ValueError(f"it has {rows} rows of a total_weight of {weight}")
+    weighted = _member(metadata, "weighted", bool)
+    return Tally(rows, weight, weighted, _member(metadata, "declared_classes", bool))
+
+
+def _snapshot(
+    settings: Settings, metadata: dict[str, Any], arrays: Mapping[str, np.ndarray]
+) -> Snapshot | None:
+    labels = normalized([decode(label) for label in _member(metadata, "classes", list)])
+    tally = _tally(metadata)
     if not labels:
-        return settings, None
+        if "count" in arrays:
+            raise ValueError("it has sums but no classes")
+        return None
     classes, features = None if labels == [None] else labels, _features(metadata)
+    if labels != sorted(set(labels)):
+        raise ValueError("the classes are not sorted and distinct")
+    if classes is not None and settings.target == "continuous":
+        raise ValueError("it has classes, but this kind has none")
     settings.check_allowed(classes)
-    no_rows = settings.reduction.zeros(HOST, 0, prod(features.shape))
-    fields = (
-        _array(arrays, _ARRAY_NAMES.get(name, name), (len(labels), *field.shape[1:]))
-        for name, field in no_rows._asdict().items()
+    templates = settings.reduction.zeros(HOST, 0, prod(features.shape))
+    sums = templates._make(
+        _array(arrays, _ARRAY_NAMES.get(name, name), (len(labels), *template.shape[1:]))
+        for name, template in templates._asdict().items()
     )
-    return settings, Snapshot(classes, type(no_rows)(*fields), tally, features)
-
-
-@contextmanager
-def _refusing(message: str) -> Iterator[None]:
-    """Turns whatever the readers of ZIP, NPY and JSON raise on bad bytes into one error."""
-    try:
-        yield
-    except (ImportError, MemoryError):
-        raise
-    except Exception as error:
-        raise ValueError(message.replace("{cause}", f"{type(error).__name__}: {error}")) from error
-
-
-_REMEDY = "Pass a whole file that save() wrote."
+    with HOST.computing():
+        flaws = settings.reduction.find_impossible(sums, tally.weight, settings.nan_policy)
+        if flaw := next(flaws, None):
+            raise ValueError(f"no data has its sums: {flaw}")
+    return Snapshot(classes, sums, tally, features)
 
 
 def from_arrays(
     kind: str, like: Settings, arrays: Mapping[str, np.ndarray], source: str
 ) -> tuple[Settings, Snapshot | None]:
     """What `to_arrays` was given. ``like`` has the settings that are not saved."""
-    with _refusing(f"{source} is damaged, or not from xfscore ({{cause}}). {_REMEDY}"):
+    with refusing(f"{source} is damaged, or not from xfscore"):
         metadata = json.loads(arrays["metadata"].tobytes())
         if metadata["format"] != FORMAT or _member(metadata, "version", int) < 1:
             raise ValueError(f"its format is {metadata['format']!r}")
@@ -217,18 +183,8 @@ def from_arrays(
     saved = metadata.get("kind")
     if saved != kind and str(saved).endswith("Stats"):
         raise ValueError(f"{source} holds {saved}, not {kind}. Use xfscore.{saved}.load.")
-    with _refusing(f"{source} is damaged ({{cause}}). {_REMEDY}"):
+    with refusing(f"{source} is damaged"):
         if saved != kind:
             raise ValueError(f"its kind is {saved!r}")
-        return _restored(like, metadata, arrays)
-
-
-def read(
-    kind: str, like: Settings, path: str | os.PathLike[str]
-) -> tuple[Settings, Snapshot | None]:
-    source = f"path={os.fspath(path)!r}"
-    with open(path, "rb") as file:
-        with _refusing(f"{source} is truncated, or not an .npz file ({{cause}}). {_REMEDY}"):
-            archive = NpzFile(file, allow_pickle=False)
-        with archive:
-            return from_arrays(kind, like, archive, source)
+        settings = _settings(like, metadata)
+        return settings, _snapshot(settings, metadata, arrays)

@@ -8,27 +8,31 @@ import json
 import sys
 from collections.abc import Callable
 from decimal import Decimal
-from importlib import import_module
 from math import isfinite
 from typing import Any
 from zoneinfo import ZoneInfo
 
 import numpy as np
 
+from xfscore._core.extras import imported
 from xfscore._inputs.labels import is_null, scalar
 
 
 def _ticks(value: Any) -> list[Any]:
+    """A NumPy time or duration as its integer and its unit."""
     unit, step = np.datetime_data(value.dtype)
     return [int(value.astype(np.int64)), unit if step == 1 else f"{step}{unit}"]
 
 
 def _zone(value: dt.datetime) -> str | float | None:
+    """The name of a time's zone, or else its offset in seconds; None if it has no zone."""
     offset = value.utcoffset()
-    return None if offset is None else getattr(value.tzinfo, "key", None) or offset.total_seconds()
+    if offset is None:
+        return None
+    return getattr(value.tzinfo, "key", None) or offset.total_seconds()
 
 
-def _zoned(value: Any, zone: str | float | None) -> Any:
+def _from_utc(value: Any, zone: str | float | None) -> Any:
     """A time without a zone, taken as UTC and shown in ``zone``."""
     if zone is None:
         return value
@@ -36,15 +40,15 @@ def _zoned(value: Any, zone: str | float | None) -> Any:
     return value.replace(tzinfo=dt.UTC).astimezone(shown)
 
 
-def _unzoned(value: dt.datetime) -> dt.datetime:
+def _to_utc(value: dt.datetime) -> dt.datetime:
     return (value - (value.utcoffset() or dt.timedelta())).replace(tzinfo=None)
 
 
 def _pandas() -> Any:
-    return import_module("pandas")
+    return imported("pandas")
 
 
-# By tag: a value's content, and the value of a content.
+# For each tag: the function from a value v to the member's content c, and its inverse.
 _FORMS: dict[str, tuple[Callable[[Any], Any], Callable[[Any], Any]]] = {
     "float": (repr, float),
     "bytes": (bytes.hex, bytes.fromhex),
@@ -53,15 +57,15 @@ _FORMS: dict[str, tuple[Callable[[Any], Any], Callable[[Any], Any]]] = {
     "date": (dt.date.isoformat, dt.date.fromisoformat),
     "time": (dt.time.isoformat, dt.time.fromisoformat),
     "datetime": (
-        lambda v: [_unzoned(v).isoformat(), _zone(v)],
-        lambda c: _zoned(dt.datetime.fromisoformat(c[0]), c[1]),
+        lambda v: [_to_utc(v).isoformat(), _zone(v)],
+        lambda c: _from_utc(dt.datetime.fromisoformat(c[0]), c[1]),
     ),
     "timedelta": (lambda v: v // v.resolution, lambda c: dt.timedelta(microseconds=c)),
     "datetime64": (_ticks, lambda c: np.int64(c[0]).view(f"M8[{c[1]}]")),
     "timedelta64": (_ticks, lambda c: np.int64(c[0]).view(f"m8[{c[1]}]")),
     "Timestamp": (
         lambda v: [*_ticks(v.to_datetime64()), _zone(v)],
-        lambda c: _zoned(_pandas().Timestamp(np.datetime64(*c[:2])), c[2]),
+        lambda c: _from_utc(_pandas().Timestamp(np.datetime64(*c[:2])), c[2]),
     ),
     "Timedelta": (
         lambda v: _ticks(v.to_timedelta64()),
@@ -98,6 +102,7 @@ def decode(literal: Any) -> Any:
 
 
 def _same(back: Any, value: Any) -> bool:
+    """Whether a value came back equal and of the same type."""
     value = scalar(value)
     if type(back) is not type(value):
         return False

@@ -3,11 +3,10 @@
 import inspect
 import os
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import IO, TYPE_CHECKING, Any, ClassVar, Self
 
 from xfscore._core.arrays import Array, to_host, untraced
-from xfscore._core.extras import require
-from xfscore._core.forks import delaying_fork
+from xfscore._core.extras import imported, require
 from xfscore._engines import Engine
 from xfscore._inputs.targets import TargetKind
 from xfscore._reductions.base import Reduction
@@ -178,28 +177,36 @@ class Stats:
         total = all_reduce(self._kind(), settings, self._snapshot, group, sums and sums.count)
         return self._holding(states.add_snapshot(states.empty(settings), total))
 
-    def save(self, path: str | os.PathLike[str]) -> None:
+    def save(self, path: str | os.PathLike[str] | IO[bytes]) -> None:
         """Write the statistics to an ``.npz`` file without pickle, whole or not at all.
 
         Parameters
         ----------
-        path : path-like
-            The file, named exactly so. One that exists is replaced.
+        path : path-like or binary file object
+            The file, named exactly so; one that exists is replaced. A file object is written at
+            its position and left open, and is yours to discard if that fails.
         """
-        files = _files()
-        files.write(path, files.to_arrays(self._kind(), self._state.settings, self._snapshot()))
+        arrays = _files().to_arrays(self._kind(), self._state.settings, self._snapshot())
+        imported("xfscore._core.archive").write(path, arrays)
 
     @classmethod
-    def load(cls, path: str | os.PathLike[str]) -> Self:
+    def load(cls, path: str | os.PathLike[str] | IO[bytes]) -> Self:
         """Read what `save` wrote. The statistics are in NumPy until a batch moves them.
 
         Parameters
         ----------
-        path : path-like
-            The file.
+        path : path-like or binary file object
+            The file. A file object is read from its position to its end, and left open.
+
+        Raises
+        ------
+        ValueError
+            If the file is damaged, foreign, of another class or in a newer format.
         """
-        files = _files()
-        settings, snapshot = files.read(cls._kind(), Settings.read(cls.reduction, cls.target), path)
+        archive, like = imported("xfscore._core.archive"), Settings.read(cls.reduction, cls.target)
+        settings, snapshot = _files().from_arrays(
+            cls._kind(), like, archive.read(path), archive.describe(path)
+        )
         return cls._holding(states.add_snapshot(states.empty(settings), snapshot))
 
     def state_dict(self) -> dict[str, Any]:
@@ -230,9 +237,7 @@ class Stats:
 
 
 def _files() -> Any:
-    with delaying_fork():  # Its own imports take a while.
-        from xfscore._state import files
-    return files
+    return imported("xfscore._state.files")  # Its own imports take a while.
 
 
 def _method(owner: type[Stats], function: ScoreFunction[Any]) -> Callable[..., Any]:
