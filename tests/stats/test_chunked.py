@@ -18,7 +18,15 @@ from hypothesis import strategies as st
 import xfscore
 from tests import oracle
 from tests.backends import engines_used
-from tests.stats.streams import assert_scores, bits, each_kind, kind_of, sample, traced_peak
+from tests.stats.streams import (
+    assert_scores,
+    bits,
+    cluster,
+    each_kind,
+    kind_of,
+    sample,
+    traced_peak,
+)
 from xfscore import ClassStats, CountStats, RegressionStats
 
 
@@ -186,7 +194,9 @@ def test_unknown_chunk_sizes():
     chunks, labels, kept = da.from_array(X, (10, 2)), da.from_array(y, 10), np.arange(48) % 20 < 9
     mask = da.from_array(kept, 10)
     oracle.assert_exact("fscore", xfscore.fscore(chunks[mask], labels[mask]), X[kept], y[kept])
-    for other in (y[kept], da.from_array(y[kept], -1), labels[~mask], labels):
+    for other in (y[kept], da.from_array(y[kept], -1)):
+        oracle.assert_exact("fscore", xfscore.fscore(chunks[mask], other), X[kept], y[kept])
+    for other in (labels[~mask], labels):
         with pytest.raises(ValueError, match="compute_chunk_sizes"):
             xfscore.fscore(chunks[mask], other)
     with pytest.raises(ValueError, match="compute_chunk_sizes"):
@@ -324,17 +334,7 @@ def test_threads_give_the_same_bits():
 
 @pytest.fixture(scope="module")
 def client():
-    distributed = pytest.importorskip("distributed")
-    with (
-        distributed.LocalCluster(
-            n_workers=2,
-            threads_per_worker=1,
-            host="127.0.0.1",
-            dashboard_address=None,
-            scheduler_kwargs={"dashboard_address": "127.0.0.1:0", "dashboard": False},
-        ) as cluster,
-        distributed.Client(cluster, set_as_default=False) as client,
-    ):
+    with cluster(processes=True) as client:
         yield client
 
 

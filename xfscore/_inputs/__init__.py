@@ -8,7 +8,7 @@ import numpy as np
 
 from xfscore._core.arrays import Array, is_tensor, view_tensor
 from xfscore._core.matrix import Compressed, Dense
-from xfscore._inputs import annotated, conversion, dense, sparse, stored, tables, vectors
+from xfscore._inputs import annotated, conversion, dense, lazy, sparse, stored, tables, vectors
 from xfscore._inputs.features import Features
 
 
@@ -49,6 +49,8 @@ def read(X: Any, y: Any, sample_weight: Any, keep_tensors: bool) -> Batch:
     """The normal form of a batch. CPU tensors are viewed as NumPy unless ``keep_tensors``."""
     annotate = None
     if type(X) is not np.ndarray and not is_tensor(X):
+        if lazy.is_frame(y) or lazy.is_frame(sample_weight):  # Their index is compared with X's.
+            y, sample_weight = lazy.fetched(y), lazy.fetched(sample_weight)
         X, y, sample_weight, annotate = annotated.unwrap(X, y, sample_weight)
     y = None if y is None else vectors.with_shape(y)
     y_shape = None if y is None else tuple(y.shape)

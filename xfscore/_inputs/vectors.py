@@ -7,13 +7,12 @@ import array_api_compat as compat
 import numpy as np
 
 from xfscore._core.arrays import Array, Place, is_tensor, namespace
-from xfscore._inputs import conversion, sparse, tables
+from xfscore._inputs import conversion, lazy, sparse, tables
 
 
 def with_shape(values: Any, name: str = "y") -> Any:
     """The values as an array, a pandas object or a Narwhals one, all of which have a shape."""
-    if hasattr(values, "__dask_graph__") and not tables.is_pandas(values):
-        values = values.compute()
+    values = lazy.fetched(values)
     if isinstance(values, np.ndarray):
         return np.asarray(values) if isinstance(values, np.matrix) else values
     if sparse.is_sparse(values):

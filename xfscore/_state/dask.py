@@ -1,16 +1,18 @@
-"""A Dask array as statistics for each chunk, merged in a tree.
+"""The statistics of a Dask array or frame: those of each chunk, merged in a tree.
 
 X, y and the weights go through one graph, so that a source they share is read once, and no process
 holds more of them than it was given.
+
+Labels and weights that are in memory are checked before X is read. Lazy ones are seen only a chunk
+at a time, which cannot tell a row's number, nor whether y is continuous. A task that suspects a
+fault therefore stops the pass with `_SuspectTargets`. They are then fetched and checked whole, and
+if they are sound, the pass starts again.
 """
 
-import sys
 import uuid
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from itertools import accumulate, pairwise, product
 from math import isnan, prod
 from typing import Any, NamedTuple, TypeAlias
 
@@ -21,7 +23,7 @@ import numpy as np
 from xfscore import _engines
 from xfscore._core.arrays import HOST, Array, place_of, to_host
 from xfscore._core.threads import spans
-from xfscore._inputs import Batch, Features, leading_axes, tables, vectors
+from xfscore._inputs import Batch, Features, lazy, leading_axes, tables, vectors
 from xfscore._inputs.targets import Tally, Targets
 from xfscore._reductions.base import map_fields, moved_to
 from xfscore._state import state
@@ -34,38 +36,14 @@ ClassCheck: TypeAlias = Callable[[Targets], None]
 
 # Statistics that one task merges, and which are therefore in memory together.
 FAN_IN = 4
-# An array of one chunk up to this size is fetched.
+# An array of one chunk up to this size is fetched, which is quicker than to build a graph.
 SMALL_BYTES = 1 << 25
 # With fewer rows than this, it is no surprise if a chunk's labels all differ.
-TELLING_ROWS = 32
+MIN_ROWS_TO_SUSPECT = 32
 
 
-class _Doubt(Exception):
-    """A chunk's labels or weights look wrong. All of them together tell if, and in which row."""
-
-
-@contextmanager
-def _doubting() -> Iterator[None]:
-    try:
-        yield
-    except (ValueError, TypeError) as error:
-        raise _Doubt(str(error)) from None
-
-
-@dataclass(frozen=True)
-class _Columns:
-    """Where a chunk lies among the features. As names, these positions show in its errors."""
-
-    spans: tuple[slice, ...]
-
-    @property
-    def shape(self) -> list[int]:
-        return [span.stop - span.start for span in self.spans]
-
-    def __getitem__(self, column: int) -> int | tuple[int, ...]:
-        inside = np.unravel_index(column, self.shape)
-        position = tuple(span.start + int(i) for span, i in zip(self.spans, inside, strict=True))
-        return position if len(position) > 1 else position[0]
+class _SuspectTargets(Exception):
+    """Some labels or weights look wrong."""
 
 
 class _Job(NamedTuple):
@@ -74,161 +52,183 @@ class _Job(NamedTuple):
     settings: Settings
     # Those of the whole array.
     features: Features
-    # Whether nobody has seen all labels yet, and whether to doubt those that look continuous.
-    doubts: bool
-    doubts_many_classes: bool
+    # Whether all labels and weights have been checked together, and whether a `ClassCheck` is yet
+    # to see them.
+    targets_checked: bool
+    class_check_due: bool
 
 
-def _extents(chunks: tuple[tuple[int, ...], ...]) -> Iterator[tuple[slice, ...]]:
-    """The extent of each chunk, in C order."""
-    edges = (pairwise(accumulate(sizes, initial=0)) for sizes in chunks)
-    return product(*([slice(*edge) for edge in axis] for axis in edges))
+@dataclass(frozen=True)
+class _Positions:
+    """Where a chunk's features lie in the whole array. They serve as its column names in errors."""
+
+    extent: tuple[slice, ...]
+
+    @property
+    def shape(self) -> list[int]:
+        return [span.stop - span.start for span in self.extent]
+
+    def __getitem__(self, column: int) -> int | tuple[int, ...]:
+        inside = np.unravel_index(column, self.shape)
+        position = tuple(span.start + int(i) for span, i in zip(self.extent, inside, strict=True))
+        return position if len(position) > 1 else position[0]
 
 
-def _unknown(shape: tuple[float, ...]) -> bool:
-    return any(map(isnan, shape))
+def _suspect_continuous_y(job: _Job, n_classes: int, tally: Tally) -> None:
+    """Stops the pass before a continuous y has claimed sums for each of its values."""
+    if job.class_check_due and not tally.declared:
+        n = max(tally.rows, tally.weight)
+        if n >= MIN_ROWS_TO_SUSPECT and 2 * n_classes > n:
+            raise _SuspectTargets
 
 
-def _stand_in(shape: tuple[int, ...], rows: int | None) -> np.ndarray:
-    """An array that takes no memory, for the checks that need a shape only."""
-    return np.broadcast_to(0.0, shape if rows is None else (rows, *shape[1:]))
+def _suspect_class_order(job: _Job, y: Any, features: Features) -> None:
+    """A result without labels is ambiguous if y's categories have an order of their own."""
+    if job.class_check_due and features.wrapper != "pandas" and tables.is_pandas(y):
+        categories = getattr(y.dtype, "categories", None)
+        if categories is not None and not categories.is_monotonic_increasing:
+            raise _SuspectTargets
 
 
-def _check_targets(settings: Settings, batch: Batch, check: ClassCheck | None) -> None:
-    """Raises what the labels and weights of all rows give cause for."""
-    with batch.X.place.computing():
-        targets = settings.read_targets(batch)
-    if targets is not None:
-        if check is not None:
-            check(targets)
-        check_memory(settings.reduction, targets.rows.n_classes, batch.features, batch.X.place)
-
-
-def _doubt_many_classes(job: _Job, n_classes: int, tally: Tally) -> None:
-    n = max(tally.rows, tally.weight)
-    if job.doubts_many_classes and n >= TELLING_ROWS and 2 * n_classes > n:
-        raise _Doubt
-
-
-def _sum_chunk(X: Any, y: Any, weights: Any, columns: _Columns, job: _Job) -> Snapshot | None:
+def _reduce_chunk(
+    X: Any, y: Any, weights: Any, positions: _Positions, job: _Job
+) -> Snapshot | None:
     for vector in (y, weights):
         if vector is not None and vector.shape[0] != X.shape[0]:
             raise ValueError(
                 f"A chunk of X has {X.shape[0]} rows, but that of y or sample_weight has "
-                f"{vector.shape[0]}. Call compute_chunk_sizes() on each Dask array."
+                f"{vector.shape[0]}. Select the same rows of each, or if they are only cut "
+                "differently, call compute_chunk_sizes() on each Dask array."
             )
     settings = job.settings
     batch = settings.read_batch(X, y, weights)
+    features = batch.features
+    _suspect_class_order(job, y, features)
+    if features.names is None:
+        batch = batch._replace(features=features._replace(names=positions))
     with batch.X.place.computing():
-        with _doubting() if job.doubts else nullcontext():
+        try:
             targets = settings.read_targets(batch)
+        except (ValueError, TypeError) as error:
+            if job.targets_checked:
+                raise
+            raise _SuspectTargets from error
         if targets is None:
             return None
-        _doubt_many_classes(job, targets.rows.n_classes, targets.tally)
+        _suspect_continuous_y(job, targets.rows.n_classes, targets.tally)
         engine = _engines.choose(settings.reduction, batch.X, settings.engine)
-        named = batch._replace(features=batch.features._replace(names=columns))
-        part = state.add_targets(state.empty(settings), named, targets, engine)
-    return state.snapshot(part._replace(features=batch.features))
+        part = state.add_targets(state.empty(settings), batch, targets, engine)
+    return state.snapshot(part._replace(features=features))
 
 
 def _merge(job: _Job, *parts: Snapshot | None) -> Snapshot | None:
     total = state.merge_snapshots(job.settings, parts)
     if total is not None:
         n_classes, place = total.sums.count.shape[0], place_of(total.sums.count)
-        _doubt_many_classes(job, n_classes, total.tally)
+        _suspect_continuous_y(job, n_classes, total.tally)
         check_memory(job.settings.reduction, n_classes, job.features, place)
     return total
 
 
-def _tree(parts: list[Any], job: _Job) -> Any:
+def _merge_tree(parts: list[Any], job: _Job) -> Any:
     merge = dask.delayed(partial(_merge, job), name=f"xfscore-merge-{uuid.uuid4().hex}")
     while len(parts) > 1:
         parts = [merge(*parts[span]) for span in spans(len(parts), FAN_IN)]
     return parts[0]
 
 
-def _grid(pieces: list[Any], blocks: tuple[int, ...]) -> Any:
+def _as_chunks(pieces: list[Any], blocks: tuple[int, ...]) -> Any:
     """A Dask array whose chunks are the given objects."""
     cells = np.fromiter(pieces, object, len(pieces)).reshape(blocks)
     return da.from_array(cells, chunks=1, name=False).map_blocks(np.ndarray.item, meta=cells)
 
 
-def _cut(values: Any, X: Any, lead: int) -> Any:
+def _cut_like_rows(values: Any, X: Any, row_axes: int) -> Any:
     """y or the weights, with a chunk for each block of X's rows."""
     if isinstance(values, da.Array):
-        known = {axis: X.chunks[axis] for axis in range(lead) if not isnan(X.shape[axis])}
-        values = values if values.ndim == lead else values[..., 0]
+        known = {axis: X.chunks[axis] for axis in range(row_axes) if not isnan(X.shape[axis])}
+        values = values if values.ndim == row_axes else values[..., 0]
         return values.rechunk(known) if known else values
-    values = vectors.flat(values)
-    if lead > 1:
-        values = to_host(values).reshape(X.shape[:lead])
-    rows = values.iloc if tables.is_pandas(values) else values
-    pieces = [rows[span if lead > 1 else span[0]] for span in _extents(X.chunks[:lead])]
-    return _grid(pieces, X.numblocks[:lead])
+    values, extents = vectors.flat(values), lazy.extents(X.chunks[:row_axes])
+    if row_axes > 1:
+        values = to_host(values).reshape(X.shape[:row_axes])
+        pieces = [values[extent] for extent in extents]
+    else:
+        by_position = values.iloc if tables.is_pandas(values) else values
+        pieces = [by_position[rows] for (rows,) in extents]
+    return _as_chunks(pieces, X.numblocks[:row_axes])
 
 
-def _reduce(X: Any, y: Any, weights: Any, lead: int, job: _Job) -> list[Any]:
-    """The statistics of each block of columns that is not empty."""
-    axes, chunks = tuple(range(X.ndim)), X.chunks[lead:]
-    columns = [_Columns(extent) for extent in _extents(chunks or ((1,),))]
+def _run_pass(data: lazy.Paired, row_axes: int, job: _Job) -> Snapshot | None:
+    """Reads X once."""
+    X, axes = data.X, tuple(range(data.X.ndim))
+    feature_chunks = X.chunks[row_axes:]
+    blocks = [_Positions(extent) for extent in lazy.extents(feature_chunks or ((1,),))]
+    # Pairs of an argument and its axes, which are None for one that every task gets whole.
     arguments = [X, axes]
-    for values in (y, weights):
-        arguments += [None, None] if values is None else [_cut(values, X, lead), axes[:lead]]
-    arguments += [_grid(columns, X.numblocks[lead:]), axes[lead:]] if chunks else [*columns, None]
+    for values in (data.y, data.weights):
+        if values is None:
+            arguments += [None, None]
+        else:
+            arguments += [_cut_like_rows(values, X, row_axes), axes[:row_axes]]
+    if feature_chunks:
+        arguments += [_as_chunks(blocks, X.numblocks[row_axes:]), axes[row_axes:]]
+    else:
+        arguments += [blocks[0], None]
     # As a blockwise step it fuses with whatever loads a chunk, which then never leaves its task.
     parts = da.blockwise(
-        partial(_sum_chunk, job=job),
+        partial(_reduce_chunk, job=job),
         axes,
         *arguments,
         token="xfscore-sum",
         align_arrays=False,
         meta=np.empty((0,) * X.ndim, object),
     )
-    blocks = parts.to_delayed().reshape(-1, len(columns))
-    trees = [_tree(list(blocks[:, i]), job) for i, at in enumerate(columns) if all(at.shape)]
-    return list(dask.compute(*trees))
+    parts_by_block = zip(blocks, parts.to_delayed().reshape(-1, len(blocks)).T, strict=True)
+    trees = [_merge_tree(list(column), job) for block, column in parts_by_block if all(block.shape)]
+    return _join_features(job.settings, dask.compute(*trees), feature_chunks)
 
 
-def _side_by_side(
-    settings: Settings, parts: list[Any], chunks: tuple[tuple[int, ...], ...]
+def _join_features(
+    settings: Settings, parts: tuple[Any, ...], chunks: tuple[tuple[int, ...], ...]
 ) -> Snapshot | None:
     """The statistics of all features, from those of the blocks that ``chunks`` cut them into."""
     first, shape = parts[0], tuple(map(sum, chunks))
     if len(parts) == 1 or first is None:
         return first
     place, numbers = place_of(first.sums.count), np.arange(prod(shape)).reshape(shape)
-    order = np.concatenate([numbers[extent].ravel() for extent in _extents(chunks)]).argsort()
+    order = np.concatenate([numbers[extent].ravel() for extent in lazy.extents(chunks)]).argsort()
 
-    def joined(no_rows: Array, *fields: Array) -> Array:
-        if no_rows.shape[-1] == 1:  # All features share it.
+    def joined(template: Array, *fields: Array) -> Array:
+        if template.shape[-1] == 1:  # All features share this field.
             return fields[0]
-        return place.xp.take(
-            place.xp.concat(fields, axis=-1), place.put(order, place.index), axis=-1
-        )
+        side_by_side = place.xp.concat(fields, axis=-1)
+        return place.xp.take(side_by_side, place.put(order, place.index), axis=-1)
 
     with place.computing():
-        no_rows = settings.reduction.zeros(HOST, 0, prod(shape))
-        sums = map_fields(joined, no_rows, *(moved_to(part.sums, place) for part in parts))
+        templates = settings.reduction.zeros(HOST, 0, prod(shape))
+        sums = map_fields(joined, templates, *(moved_to(part.sums, place) for part in parts))
     return first._replace(sums=sums, features=first.features._replace(shape=shape))
 
 
-def _paired(X: Any, name: str, values: Any) -> Any:
-    """y or the weights in a form that can be cut like X's rows."""
-    lazy = isinstance(values, da.Array)
-    if values is None or (lazy and not _unknown((*X.shape, *values.shape))):
+def _shaped(values: Any, name: str) -> Any:
+    return values if values is None or lazy.is_array(values) else vectors.with_shape(values, name)
+
+
+def _stand_in(values: Any, rows: int | None) -> Any:
+    """For a Dask array, one that takes no memory: of its shape, but with ``rows`` if given."""
+    if not lazy.is_array(values):
         return values
-    if not _unknown(X.shape):
-        return vectors.with_shape(values)
-    frames = sys.modules.get("dask.dataframe")
-    if frames is not None and isinstance(values, frames.Series):
-        plain = values if isinstance(values.dtype, np.dtype) else values.astype(object)
-        return _paired(X, name, plain.to_dask_array())
-    if lazy and values.numblocks[:1] == X.numblocks[:1] and not _unknown(values.shape[1:]):
-        return values
-    raise ValueError(
-        f"X has shape {X.shape}, with unknown chunk sizes, so that {name} must be a Dask array "
-        "that is cut into the same rows. Otherwise, call X.compute_chunk_sizes() first."
-    )
+    return np.broadcast_to(0.0, values.shape if rows is None else (rows, *values.shape[1:]))
+
+
+def _check_targets(settings: Settings, batch: Batch, check: ClassCheck | None) -> None:
+    """Checks the labels and weights of all rows, in a batch whose X is a stand-in."""
+    targets = settings.read_targets(batch)
+    if targets is not None:
+        if check is not None:
+            check(targets)
+        check_memory(settings.reduction, targets.rows.n_classes, batch.features, batch.X.place)
 
 
 def reduce(
@@ -241,43 +241,34 @@ def reduce(
 ) -> Snapshot | None:
     """The statistics of X; None if no row counts.
 
-    Before X is read, ``check`` refuses its labels, and its features must be the ``earlier`` ones.
+    ``check`` can refuse the labels early, and the features must be the ``earlier`` ones.
     """
-    if _unknown(X.shape[1:]):
-        raise ValueError(
-            f"X has shape {X.shape}, with unknown chunk sizes beyond its first axis. Call "
-            "X.compute_chunk_sizes() first."
-        )
-    y, weights = _paired(X, "y", y), _paired(X, "sample_weight", sample_weight)
-    doubts = isinstance(y, da.Array) or isinstance(weights, da.Array)
-    unknown = _unknown(X.shape)  # Then the first axes are compared chunk by chunk.
-    known = [
-        _stand_in(v.shape, 1 if unknown else None) if isinstance(v, da.Array) else v
-        for v in (X, y, weights)
-    ]
-    batch = settings.read_batch(*known)
+    data = lazy.pair(X, y, sample_weight)
+    data = lazy.Paired(data.X, _shaped(data.y, "y"), _shaped(data.weights, "sample_weight"))
+    # An unknown number of rows is compared chunk by chunk.
+    is_counted = not lazy.has_unknown_size(data.X.shape)
+    shapes = lazy.Paired(*(_stand_in(values, None if is_counted else 1) for values in data))
+    batch = settings.read_batch(*shapes)
     if batch.X.shape[0] == 0:
         return None
     if earlier is not None:
         earlier.joined(batch.features)
-    if not doubts:
+    row_axes = leading_axes(shapes.X.shape, None if y is None else tuple(shapes.y.shape))
+    job = _Job(settings, batch.features, targets_checked=False, class_check_due=check is not None)
+    if lazy.is_array(data.y) or lazy.is_array(data.weights):
+        try:
+            return _run_pass(data, row_axes, job)
+        except _SuspectTargets:
+            y, sample_weight = dask.compute(y, sample_weight, traverse=False)
+        rows = _stand_in(data.X, None if is_counted else len(sample_weight if y is None else y))
+        batch = settings.read_batch(rows, y, sample_weight)
+    with HOST.computing():
         _check_targets(settings, batch, check)
-    lead = leading_axes(known[0].shape, None if y is None else tuple(known[1].shape))
-    job = _Job(settings, batch.features, doubts, doubts and check is not None)
-    parts = None
-    with suppress(_Doubt):
-        parts = _reduce(X, y, weights, lead, job)
-    if parts is None:
-        whole = dask.compute(y, weights, traverse=False)
-        n = next(len(values) for values in whole if values is not None)
-        rows = _stand_in(X.shape, n if unknown else None)
-        _check_targets(settings, settings.read_batch(rows, *whole), check)
-        parts = _reduce(X, y, weights, lead, job._replace(doubts=False, doubts_many_classes=False))
-    return _side_by_side(settings, parts, X.chunks[lead:])
+    return _run_pass(data, row_axes, job._replace(targets_checked=True, class_check_due=False))
 
 
 def fetch_if_small(X: Any, y: Any, sample_weight: Any) -> tuple[Any, Any, Any]:
-    """X, y and the weights; computed if X is one small chunk, for which a graph would not pay."""
-    if X.npartitions == 1 and X.nbytes <= SMALL_BYTES:
-        return dask.compute(X, y, sample_weight, traverse=False)
+    """X, y and the weights; computed if X is an array of one small chunk."""
+    if lazy.is_array(X) and X.npartitions == 1 and 0 < X.nbytes <= SMALL_BYTES:
+        return dask.compute(*lazy.pair(X, y, sample_weight), traverse=False)
     return X, y, sample_weight

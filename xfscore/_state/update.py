@@ -1,33 +1,27 @@
 """From a caller's X, y and weights to the next state, whether X is in memory or lazy."""
 
-import sys
 from typing import Any
 
 from xfscore._core.arrays import place_of
-from xfscore._core.forks import delaying_fork
-from xfscore._inputs import annotated
+from xfscore._core.extras import imported
+from xfscore._inputs import annotated, lazy
 from xfscore._state.settings import Settings
 from xfscore._state.snapshot import Snapshot
 from xfscore._state.state import State, add_batch, add_snapshot
 
 
 def is_lazy(X: object) -> bool:
-    return _is_dask(X) or annotated.holds_dask(X)
-
-
-def _is_dask(X: object) -> bool:
-    module = sys.modules.get("dask.array")
-    return module is not None and isinstance(X, module.Array)
+    return lazy.is_lazy(X) or annotated.holds_dask(X)
 
 
 def _dask() -> Any:
-    with delaying_fork():
-        from xfscore._state import dask
-    return dask
+    return imported("xfscore._state.dask")
 
 
 def fetch_if_small(X: Any, y: Any, sample_weight: Any) -> tuple[Any, Any, Any]:
-    return _dask().fetch_if_small(X, y, sample_weight) if _is_dask(X) else (X, y, sample_weight)
+    if not lazy.is_lazy(X):
+        return X, y, sample_weight
+    return _dask().fetch_if_small(X, y, sample_weight)
 
 
 def reduce_lazy(
