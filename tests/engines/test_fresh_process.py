@@ -110,3 +110,17 @@ def test_a_damaged_cache_is_replaced(tmp_path):
     """
     lines = run(code, tmp_path, NUMBA_CACHE_DIR=str(tmp_path / "cache"))
     assert lines == ["42 compiled"] + ["42 compiled", "42 loaded"] * 12
+
+
+def test_without_numbas_compiler_large_input_takes_the_portable_engine():
+    code = """
+        import logging, sys, numpy as np, pytest, scipy.sparse, xfscore
+        logging.basicConfig(stream=sys.stdout, format="%(message).8s")
+        logging.getLogger("xfscore").setLevel(logging.DEBUG)
+        X, y = np.tile([[1.0], [2], [3], [5], [6], [7]], 1 << 15), [0, 0, 0, 1, 1, 1]
+        for form in (np.asarray, scipy.sparse.csr_array):
+            print(np.allclose(xfscore.fscore(form(X), y), 4))
+        with pytest.raises(RuntimeError, match="cannot run here: NUMBA_DISABLE_JIT is set"):
+            xfscore.fscore(X, y, engine="numba")
+    """
+    assert run(code, NUMBA_DISABLE_JIT="1") == ["portable", "True"] * 2

@@ -39,12 +39,12 @@ def bits(result):
 @SHAPES
 @pytest.mark.parametrize("name", KINDS)
 @pytest.mark.parametrize("form", FORMS)
-def test_the_same_bits_at_any_thread_count(monkeypatch, form, name, n, d):
+def test_the_same_bits_at_any_thread_count(request, form, name, n, d):
     X, y = noise(n, d)
     X, results = FORMS[form](X), set()
-    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64), raising=False)
+    request.addfinalizer(lambda: xfscore.set_num_threads(None))
     for threads in (1, 2, 7, 64):
-        monkeypatch.setenv("OMP_NUM_THREADS", str(threads))
+        xfscore.set_num_threads(threads)
         results.add(bits(oracle.function(name)(X, y)))
     assert len(results) == 1
 

@@ -63,9 +63,6 @@ def get_num_threads() -> int:
     return min(cpus, int(limit) or cpus) if limit.isdecimal() else cpus
 
 
-thread_count = get_num_threads
-
-
 @lru_cache(maxsize=1)
 def _pool(size: int) -> ThreadPoolExecutor:
     """The pool that all callers share. The threads of one of another size end with it."""

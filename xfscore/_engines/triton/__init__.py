@@ -7,6 +7,7 @@ from functools import cache
 
 import array_api_compat as compat
 
+from xfscore._core.forks import delaying_fork
 from xfscore._core.matrix import Dense
 from xfscore._reductions.comoments import ComomentReduction
 from xfscore._reductions.counts import CountReduction
@@ -39,8 +40,9 @@ def obstacle(X: Dense) -> str | None:
 @cache
 def _software_obstacle() -> str | None:
     try:
-        import torch  # noqa: F401  Triton launches through it, also for CuPy.
-        import triton
+        with delaying_fork():
+            import torch  # noqa: F401  Triton launches through it, also for CuPy.
+            import triton
     except (ImportError, OSError) as error:
         return f"it needs torch and Triton ({error})"
     if tuple(map(int, triton.__version__.split(".")[:2])) < (3, 6):

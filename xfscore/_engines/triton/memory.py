@@ -12,6 +12,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from xfscore._core.arrays import Array, is_tensor
+from xfscore._core.forks import delaying_fork
 
 # A thread could launch a kernel that another is still loading, and the interpreter keeps the
 # running program in global state.
@@ -51,12 +52,13 @@ def launching(array: Array) -> Iterator[None]:
     """Makes Triton, which asks torch for both, use the array's device and current stream."""
     cuda = sys.modules["torch"].cuda
     if is_tensor(array):
-        with _LAUNCH, cuda.device(array.device if array.is_cuda else -1):  # -1 changes nothing.
+        # The device -1 changes nothing.
+        with delaying_fork(), _LAUNCH, cuda.device(array.device if array.is_cuda else -1):
             yield
         return
     device = array.device.id
     handle = sys.modules["cupy"].cuda.get_current_stream(device).ptr
     # 0 and 1 both stand for the legacy default stream, which torch cannot take as an external one.
     stream = cuda.default_stream(device) if handle < 2 else cuda.ExternalStream(handle, device)
-    with _LAUNCH, cuda.device(device), cuda.stream(stream):
+    with delaying_fork(), _LAUNCH, cuda.device(device), cuda.stream(stream):
         yield
