@@ -4,6 +4,7 @@ from xfscore import text
 from xfscore._core.threads import get_num_threads, set_num_threads
 from xfscore._engines import Engine
 from xfscore._scores.anova import f_classif, fisher_score, fscore
+from xfscore._scores.ranks import auc, kruskal, mann_whitney, spearman
 from xfscore._scores.record import Score, ScoreFunction
 from xfscore._scores.regression import f_regression, r_regression
 from xfscore._scores.results import TestResult
@@ -26,6 +27,7 @@ __all__ = [
     "ScoreFunction",
     "Stats",
     "TestResult",
+    "auc",
     "chi2",
     "cohens_d",
     "f_classif",
@@ -33,10 +35,13 @@ __all__ = [
     "fisher_score",
     "fscore",
     "get_num_threads",
+    "kruskal",
+    "mann_whitney",
     "mean_difference",
     "r_regression",
     "select",
     "set_num_threads",
+    "spearman",
     "text",
     "welch_t",
 ]

@@ -13,10 +13,8 @@ import xfscore
 from tests import oracle
 from tests.backends import engines_used
 from tests.samples import B_LABELS, ENGINES, KINDS, B, peak_bytes, sample, weights_for
-from xfscore import _engines, _inputs
-from xfscore._core.rows import Rows
+from xfscore import _inputs
 from xfscore._inputs import stored
-from xfscore._reductions.moments import MomentReduction
 
 
 @pytest.fixture
@@ -155,27 +153,19 @@ def test_a_file_is_never_loaded_whole(file, form):
     assert peak_bytes(lambda: data.check("fscore", xfscore.fscore(X, data.y))) < values.nbytes / 5
 
 
-class WholeColumns(MomentReduction):
-    """Like ranks, it must see all rows of a column at once."""
-
-    mergeable = False
-
-
 @pytest.mark.usefixtures("small_tiles")
 @pytest.mark.parametrize("form", FORMS)
-def test_a_reduction_that_cannot_merge_gets_strips_of_whole_columns(file, form):
-    data = sample(131, 61)
-    X = _inputs.read(FORMS[form](file, data.X), None, None, False).X
-    loaded = []
+def test_ranks_get_strips_of_whole_columns(file, form, monkeypatch):
+    data, loaded = sample(131, 61), []
 
-    def load(rows, columns):
-        loaded.append(X.stored.load(rows, columns))
-        return loaded[-1]
+    def watch(kind):
+        load = kind.load
+        monkeypatch.setattr(kind, "load", lambda *a: loaded.append(load(*a)) or loaded[-1])
 
-    watched = X._replace(stored=X.stored._replace(load=load)).columns(slice(3, 60))
-    sums = _engines.reduce("portable", WholeColumns(), watched, Rows(data.y, 3))
-    means = [data.X[data.y == label, 3:60].mean(axis=0) for label in range(3)]
-    np.testing.assert_allclose(sums.shift + sums.sum_z / sums.count, means, rtol=1e-12)
+    watch(stored._DenseFile)
+    watch(stored._SparseFile)
+    result = xfscore.auc(FORMS[form](file, data.X), data.y, per_class=True)
+    np.testing.assert_array_equal(result, xfscore.auc(data.X, data.y, per_class=True))
     assert {strip.shape[0] for strip in loaded} == {131}
     assert max(strip.shape[1] for strip in loaded) < 10
 

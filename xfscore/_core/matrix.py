@@ -149,10 +149,17 @@ class Compressed(NamedTuple):
             entries = slice(int(indptr[0]), int(indptr[-1]))
             parts = indptr - indptr[0], self.indices[entries], self.data[entries]
             return Compressed(shape, self.place, False, *parts)
-        # Indices outside X go to the first or the last panel, where they are refused.
-        from_start = self.indices >= panel.start if panel.start else True
-        before_stop = self.indices < panel.stop if panel.stop < self.shape[1] else True
-        (entries,) = xp.nonzero(from_start & before_stop)
+
+        def in_panel(start: int) -> Array:
+            indices = self.indices[start : start + step]
+            # Indices outside X go to the first or the last panel, where they are refused.
+            from_start = indices >= panel.start if panel.start else True
+            before_stop = indices < panel.stop if panel.stop < self.shape[1] else True
+            return xp.nonzero(from_start & before_stop)[0] + start
+
+        stored = self.data.shape[0]
+        step = max(8 * BLOCK_ENTRIES, stored // 8)  # So that the masks are small beside X.
+        entries = xp.concat([in_panel(start) for start in range(0, max(stored, 1), step)])
         indptr = xp.searchsorted(entries, xp.astype(self.indptr, entries.dtype))
         indptr = xp.astype(indptr, self.indices.dtype)
         parts = indptr, self.indices[entries] - panel.start, self.data[entries]

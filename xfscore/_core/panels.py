@@ -1,6 +1,6 @@
 """Work on a panel of columns at a time, so that only the results are held for all of them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
@@ -32,25 +32,32 @@ def cached_width(n_classes: int, d: int) -> int:
 
 
 def map_panels(
-    function: Callable[[slice], Sequence[Array]], panels: list[slice], place: Place
+    function: Callable[[slice], Sequence[Array]],
+    panels: list[slice],
+    place: Place,
+    stages: Iterable[list[slice]] | None = None,
 ) -> Sequence[Array]:
     """The arrays that a function gives for each panel, joined along their last axis.
 
     A last axis of length 1 stands for all columns, and stays so. The host's threads share the
     panels out. If the function gives no arrays for some panel, the result is of no use.
+    ``stages`` yields the panels in runs, each of which is finished before the next is asked for.
     """
     if len(panels) == 1:
         return function(panels[0])
-    width, d = panels[0].stop, panels[-1].stop
+    d, stages = panels[-1].stop, stages or [panels]
 
-    def is_shared(part: Array) -> bool:
-        return part.shape[-1] != width
+    def is_shared(part: Array, panel: slice) -> bool:
+        return part.shape[-1] != panel.stop - panel.start
 
     if place.xp is not np:
-        overlap = len(panels) * width - d
+        overlap = panels[-2].stop - panels[-1].start
+        results = [function(panel) for stage in stages for panel in stage]
         return [
-            last if is_shared(last) else place.xp.concat([*parts, last[..., overlap:]], axis=-1)
-            for *parts, last in zip(*map(function, panels), strict=False)
+            last
+            if is_shared(last, panels[-1])
+            else place.xp.concat([*parts, last[..., overlap:]], axis=-1)
+            for *parts, last in zip(*results, strict=False)
         ]
 
     # Freeing one large array makes glibc keep a panel's temporaries for reuse. Otherwise it returns
@@ -60,12 +67,13 @@ def map_panels(
 
     def fill(panel: slice) -> None:
         for position, part in enumerate(function(panel)):
-            if is_shared(part):
+            if is_shared(part, panel):
                 joined[position] = part
                 continue
             if position not in joined:  # Of two threads that get here, setdefault lets one win.
                 joined.setdefault(position, np.empty((*part.shape[:-1], d), part.dtype))
             joined[position][..., panel] = part
 
-    run_all(fill, panels)
+    for stage in stages:
+        run_all(fill, stage)
     return [joined[position] for position in range(len(joined))]

@@ -8,6 +8,7 @@ An engine is a package with two names:
 
 For quicker streams, the module may also have ``add(reduction, X, rows, sums)``, which adds X to
 contiguous sums in place and returns them, and ``as_patch(reduction, X, rows)``, as described below.
+For a reduction that takes whole columns, it may have a quicker ``Transposer`` of CSR.
 """
 
 import logging
@@ -17,9 +18,9 @@ from typing import Any, Literal, TypeAlias, get_args
 import numpy as np
 
 from xfscore._core.arrays import Array, copied
+from xfscore._core.columns import PortableTransposer, Transposer
 from xfscore._core.extras import imported
 from xfscore._core.matrix import Compressed, Dense, Stored
-from xfscore._core.panels import cut, map_panels
 from xfscore._core.rows import Rows
 from xfscore._engines import numba, triton
 from xfscore._reductions.base import (
@@ -87,6 +88,11 @@ def _optional(name: str, engine: Engine, reduction: Reduction, X: Dense | Compre
     return getattr(_module(engine, reduction, X), name, None)
 
 
+def transposer(engine: Engine, reduction: Reduction, X: Compressed) -> Transposer:
+    """What copies the columns of a CSR matrix to CSC."""
+    return (_optional("Transposer", engine, reduction, X) or PortableTransposer)(X)
+
+
 def reduce(engine: Engine, reduction: Reduction, X: Dense | Compressed, rows: Rows) -> Sums:
     """The sums of X."""
     if X.stored is not None:
@@ -152,14 +158,4 @@ def _reduce_stored(engine: Engine, reduction: Reduction, X: Stored, rows: Rows) 
             del tile  # Before the next is loaded.
         return sums
 
-    def of_strip(columns: slice) -> Sums:
-        strip = X.load(slice(0, rows.codes.shape[0]), columns)
-        panels = cut(strip.shape[1], reduction.panel_width(strip, rows.n_classes))
-
-        def of_panel(panel: slice) -> Sums:
-            return reduce(engine_for(strip), reduction, strip.columns(panel), rows)
-
-        return reduction.fields(*map_panels(of_panel, panels, strip.place))
-
-    parts = map(of_tiles, X.column_tiles) if reduction.mergeable else map(of_strip, X.strips())
-    return side_by_side(reduction, list(parts))
+    return side_by_side(reduction, list(map(of_tiles, X.column_tiles)))

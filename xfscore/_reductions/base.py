@@ -13,6 +13,7 @@ from xfscore._core.arrays import HOST, Array, Place, namespace, place_of, take_r
 from xfscore._core.matrix import Compressed, Dense
 from xfscore._core.panels import cached_width, cut, map_panels
 from xfscore._core.rows import Rows
+from xfscore._inputs import Batch
 
 # A named tuple of float arrays. Each has the classes on its first axis and the features on its
 # last, where a length of 1 stands for all features. Axes between, such as bins, are the
@@ -83,7 +84,8 @@ class Reduction(ABC):
 
     # The named tuple of the sums.
     fields: ClassVar[Any]
-    # Whether the sums of some rows merge with those of others. If not, only one call can score.
+    # Whether the sums of some rows merge with those of others. If not, only one call can score,
+    # and X comes in panels of whole columns: see `_core.columns`.
     mergeable: ClassVar[bool] = True
     takes_negative: ClassVar[bool] = True
 
@@ -91,6 +93,10 @@ class Reduction(ABC):
         """The sums of no rows."""
         count = place.zeros(n_classes, d if self.omit else 1)
         return self.fields(count, *(place.zeros(n_classes, d) for _ in self.fields._fields[1:]))
+
+    def prepare(self, batch: Batch, rows: Rows) -> Any:
+        """If it is not mergeable: what it gets as ``rows``, worked out once for all panels."""
+        return rows
 
     @abstractmethod
     def reduce_dense(self, X: Dense, rows: Rows) -> Sums:

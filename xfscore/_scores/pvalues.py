@@ -21,6 +21,46 @@ def chi2_tail(statistic: Array, dof: Array) -> Array:
     return _tail(imported("scipy.special").chdtrc, statistic, dof)
 
 
+def two_sided(z: Array, skewness: Array | None) -> Array:
+    """Twice the larger of two tails beyond z: the normal one, and Pearson III's."""
+    place, special = place_of(z), imported("scipy.special")
+    size = np.maximum(to_host(z), 0, dtype=np.float64)
+    tail = special.ndtr(-size)
+    if skewness is not None:
+        skew = to_host(skewness).astype(np.float64, copy=False)
+        # The right skew fattens the tail beyond 1 or later, and the left one that before.
+        differs = np.nonzero(skew * (size - 1) > _ERROR / 100)
+        tail[differs] = np.maximum(tail[differs], _pearson3_tail(size[differs], skew[differs]))
+    return place.put(np.minimum(2 * tail, 1), place.real)
+
+
+def _pearson3_tail(z: np.ndarray, skew: np.ndarray) -> np.ndarray:
+    """P(Z > z) for a gamma variable Z that has mean 0, variance 1 and that skewness."""
+    special, tail = imported("scipy.special"), np.empty_like(z)
+    # Here the shape is too large for SciPy to resolve z, and Cornish and Fisher's series is exact.
+    is_slight = abs(skew) ** 3 * (1 + z) ** 5 < 100 * _ERROR
+    g, x = skew[is_slight], z[is_slight]
+    tail[is_slight] = special.ndtr(g / 6 * (x * x - 1) - g * g / 144 * x * (7 * x * x - 1) - x)
+    for side, gamma_tail in (skew > 0, special.gammaincc), (skew < 0, special.gammainc):
+        g, x = skew[chosen := side & ~is_slight], z[chosen]
+        tail[chosen] = gamma_tail(4 / (g * g), np.maximum(4 / (g * g) + 2 * x / g, 0))
+    return tail
+
+
+def benjamini_hochberg(pvalues: Array) -> Array:
+    """The adjusted p-values along the last axis: the least false discovery rate that keeps each.
+
+    NaN stays NaN, and does not count as a test.
+    """
+    place, host = place_of(pvalues), to_host(pvalues).astype(np.float64, copy=False)
+    order = np.argsort(host, axis=-1)  # NaN comes last.
+    tests = np.count_nonzero(~np.isnan(host), axis=-1, keepdims=True)
+    scaled = np.take_along_axis(host, order, -1) * (tests / np.arange(1, host.shape[-1] + 1))
+    adjusted = np.empty_like(host)
+    np.put_along_axis(adjusted, order, np.fmin.accumulate(scaled[..., ::-1], -1)[..., ::-1], -1)
+    return place.put(adjusted, place.real)
+
+
 def _tail(survival: Callable[..., np.ndarray], statistic: Array, *dofs: Array) -> Array:
     """``survival(*dofs, |statistic|)``, on the statistic's device."""
     place = place_of(statistic)

@@ -10,6 +10,7 @@ from xfscore._core.arrays import Array, is_tensor, untraced
 from xfscore._engines import Engine
 from xfscore._inputs.targets import Tally, TargetKind, Targets
 from xfscore._reductions.base import Reduction
+from xfscore._scores import columns
 from xfscore._scores import summary as summaries
 from xfscore._scores.classes import check_comparable, reject_continuous_y, reject_single_rows
 from xfscore._scores.docstrings import filled_in
@@ -172,7 +173,10 @@ def _in_one_call(
     if targets is None:
         raise ValueError(NO_ROWS)
     graph = X if record.differentiable and is_tensor(X) and X.requires_grad else None
-    data = summaries.of_batch(settings, batch, targets, graph)
+    if record.streams:
+        data = summaries.of_batch(settings, batch, targets, graph)
+    else:
+        data = columns.of_batch(settings, batch, targets)
     return finish(record, data, options, targets.categories)
 
 

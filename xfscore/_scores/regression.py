@@ -9,7 +9,7 @@ from xfscore._scores.results import TestResult
 from xfscore._scores.summary import Summary
 
 # An |r| from which a fit counts as perfect.
-_PERFECT = 1 - 1e-15
+PERFECT = 1 - 1e-15
 
 
 def _correlation(data: Summary, sums: Comoments, center: bool, force_finite: bool) -> Array:
@@ -100,7 +100,7 @@ def f_regression(data: Summary, *, center: bool = True, force_finite: bool = Tru
         size = xp.abs(_correlation(data, sums, center, force_finite))
         residual_dof = sums.count[0, :] - n_parameters
         statistic = size * size / ((1 - size) * (1 + size)) * residual_dof
-        statistic = xp.where(size >= _PERFECT, largest, statistic)
+        statistic = xp.where(size >= PERFECT, largest, statistic)
         if data.omit:
             statistic = xp.where(residual_dof > 0, statistic, 0.0)
         return statistic, safe_denominator(residual_dof)

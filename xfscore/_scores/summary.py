@@ -100,10 +100,13 @@ class Summary:
                 check_fits("The scores of all classes and features", size, self.place)
             return values
 
-        results = map_panels(in_memory, self.panels, self.place)
+        results = self.map_panels(in_memory)
         if faults:
             raise refusal(_first_of(faults), self.features)
         return results[0] if len(results) == 1 else results
+
+    def map_panels(self, function: Callable[[slice], Sequence[Array]]) -> Sequence[Array]:
+        return map_panels(function, self.panels, self.place)
 
     def _inspect(self, sums: Sums) -> tuple[Fault | None, Array | None]:
         """What is wrong with X; under "propagate", also the features that do not get NaN."""
@@ -155,8 +158,8 @@ def of_batch(settings: Settings, batch: Batch, targets: Targets, graph: Array = 
         panels = cut(d, reduction.panel_width(X, rows.n_classes) if graph is None else d)
     if graph is not None:
         check_memory(reduction, rows.n_classes, batch.features, X.place)
-    elif isinstance(X, Compressed):
-        check_memory(reduction, rows.n_classes, batch.features, X.place, _HOPELESS_PARTS)
+    else:
+        check_scorable(reduction, batch, rows.n_classes)
 
     def sums_of(panel: slice) -> Sums:
         return _engines.reduce(engine, reduction, X.columns(panel), rows)
@@ -179,6 +182,11 @@ def of_batch(settings: Settings, batch: Batch, targets: Targets, graph: Array = 
         check_range=not _is_always_in_range(batch, targets),
         attach_graph=None if graph is None else attach_graph,
     )
+
+
+def check_scorable(reduction: Reduction, batch: Batch, n_classes: int) -> None:
+    if isinstance(batch.X, Compressed):
+        check_memory(reduction, n_classes, batch.features, batch.X.place, _HOPELESS_PARTS)
 
 
 def _is_always_in_range(batch: Batch, targets: Targets) -> bool:
