@@ -13,6 +13,7 @@ Tests get it through the ``backend`` and ``double`` fixtures, and ask what a cal
 
 import importlib.util
 import traceback
+import weakref
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import cache
@@ -56,6 +57,9 @@ class Cost:
     # The bytes of the largest tensor that an operation made, and of all that went to the host.
     largest: int = 0
     downloaded: int = 0
+    # The bytes of the tensors that operations have made: those alive now, and the most at once.
+    alive: int = 0
+    held: int = 0
 
 
 _costs = []
@@ -79,6 +83,16 @@ def _record(kind, name, moved=0, made=0, downloaded=0):
         cost.bytes += moved
         cost.largest = max(cost.largest, made)
         cost.downloaded += downloaded
+
+
+def _hold(storage):
+    def release(cost, size):
+        cost.alive -= size
+
+    for cost in _costs:
+        cost.alive += storage.nbytes()
+        cost.held = max(cost.held, cost.alive)
+        weakref.finalize(storage, release, cost, storage.nbytes())
 
 
 class DeviceTensor(torch.Tensor):
@@ -235,6 +249,9 @@ def _run(operator, *args, **kwargs):
         made = 0 if operator._schema.is_mutable else written
         kind = "waits" if _waits(name, args, kwargs) else "operations"
         _record(kind, name, sum(read) + written, made)
+        for tensor in _tensors(result):
+            if made and tensor.layout == torch.strided:
+                _hold(tensor.untyped_storage())
     if to_host:
         return result
     result = _mapped(DeviceTensor, result)

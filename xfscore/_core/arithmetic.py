@@ -2,7 +2,9 @@
 
 from math import prod
 
-from xfscore._core.arrays import Array, namespace, place_of, take_rows
+import numpy as np
+
+from xfscore._core.arrays import Array, is_tensor, namespace, place_of, take_rows
 
 
 def safe_denominator(values: Array) -> Array:
@@ -15,6 +17,22 @@ def veltkamp_split(values: Array) -> tuple[Array, Array]:
     scaled = values * (2.0**27 + 1)
     high = scaled - (scaled - values)
     return high, values - high
+
+
+def sum_of_products(a: Array, b: Array) -> Array:
+    """``sum(a * b, axis=0)`` of 3-D arrays, without storing the products where that is possible.
+
+    The last axis of ``a`` may have length 1.
+    """
+    xp = namespace(b)
+    if xp is np:
+        return np.einsum("i...,i...->...", a, b)
+    if a is b and is_tensor(b):
+        return xp.linalg.vector_norm(b, axis=0) ** 2
+    # TF32 and autocast would round a matrix product in float32.
+    if a.shape[-1] == 1 < b.shape[-1] and b.dtype == xp.float64:
+        return (xp.permute_dims(a, (1, 2, 0)) @ xp.permute_dims(b, (1, 0, 2)))[:, 0, :]
+    return xp.sum(a * b, axis=0)
 
 
 def at_heaviest(weights: Array, values: Array) -> Array:

@@ -31,6 +31,14 @@ def cached_width(n_classes: int, d: int) -> int:
     return width if d >= 2 * width else d
 
 
+def keep_temporaries(size: int) -> None:
+    """Makes glibc keep freed arrays of up to ``size`` bytes for reuse, by freeing one so large.
+
+    Otherwise it returns them to the system after each step of a loop, which can triple the time.
+    """
+    np.empty(size, np.uint8)
+
+
 def map_panels(
     function: Callable[[slice], Sequence[Array]],
     panels: list[slice],
@@ -60,9 +68,7 @@ def map_panels(
             for *parts, last in zip(*results, strict=False)
         ]
 
-    # Freeing one large array makes glibc keep a panel's temporaries for reuse. Otherwise it returns
-    # them to the system after each panel, which can triple the time.
-    np.empty(1 << 23, np.uint8)
+    keep_temporaries(1 << 23)
     joined: dict[int, np.ndarray] = {}
 
     def fill(panel: slice) -> None:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xfscore._core.arithmetic import safe_denominator
+from xfscore._core.arithmetic import safe_denominator, sum_of_products
 from xfscore._core.arrays import Array, namespace
 from xfscore._core.matrix import Compressed, as_column
 from xfscore._core.rows import Rows
@@ -65,14 +65,14 @@ class ComomentReduction(ShiftedReduction):
         return sums.of_x.imprecise() | sums.of_y.imprecise()
 
     def sum_tiles(self, tiles: Tiles) -> Comoments:
-        xp, weights, target = namespace(tiles.x), tiles.weights, tiles.target
-        shift, y_shift = tiles.typical(tiles.x), tiles.typical(target)
-        z, y_z = tiles.x - shift, target - y_shift
-        wz = z if tiles.uniform else weights * z
-        of_x = shift, xp.sum(wz, axis=0), xp.sum(wz * z, axis=0)
-        of_y = y_shift, xp.sum(weights * y_z, axis=0), xp.sum(weights * y_z * y_z, axis=0)
-        fields = xp.broadcast_arrays(*of_x, *of_y, xp.sum(wz * y_z, axis=0))
-        return Comoments(xp.sum(weights, axis=0), *fields)
+        xp = namespace(tiles.x)
+        shift, y_shift = tiles.typical(tiles.x), tiles.typical(tiles.target)
+        z, y_z = tiles.x - shift, tiles.target - y_shift
+        wz, y_wz = tiles.weighted(z), tiles.weighted(y_z)
+        of_x = shift, xp.sum(wz, axis=0), sum_of_products(wz, z)
+        of_y = y_shift, xp.sum(y_wz, axis=0), sum_of_products(y_wz, y_z)
+        fields = xp.broadcast_arrays(*of_x, *of_y, sum_of_products(y_z, wz))
+        return Comoments(tiles.total_weight(), *fields)
 
     def sum_products(self, members: Array, count: Array, x: Array, target: Array) -> Comoments:
         y_shift = (members @ target / count)[0, 0]

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xfscore._core.arithmetic import safe_denominator
+from xfscore._core.arithmetic import safe_denominator, sum_of_products
 from xfscore._core.arrays import Array, namespace
 from xfscore._reductions import entries, tiles
 from xfscore._reductions.base import SLACK, Fault
@@ -54,12 +54,16 @@ class CountReduction(ShiftedReduction):
         return (sums.sum_z > TOLERATED_LOSS * sums.count) & (sums.present > 0.99 * sums.count)
 
     def sum_tiles(self, tiles: Tiles) -> Counts:
-        xp, x, weights = namespace(tiles.x), tiles.x, tiles.weights
+        xp, x = namespace(tiles.x), tiles.x
         shift = xp.floor(tiles.typical(x))
-        sum_z, present = weights * (x - shift), _presence(x, weights)
-        return Counts(
-            xp.sum(weights, axis=0), shift, xp.sum(sum_z, axis=0), xp.sum(present, axis=0)
-        )
+        sum_z = sum_of_products(tiles.weights, x - shift)
+        if tiles.uniform:  # Rows are counted in a narrow type, which moves fewer bytes.
+            has_term = xp.astype((x > 0) & (tiles.weights > 0), xp.int16)
+            present = xp.astype(xp.sum(has_term, axis=0, dtype=xp.int16), shift.dtype)
+        else:
+            present = xp.sum(xp.where(x > 0, tiles.weights, 0.0), axis=0)
+        present = xp.where(xp.any(x < 0, axis=0), -xp.inf, present)
+        return Counts(tiles.total_weight(), shift, sum_z, present)
 
     def sum_products(self, members: Array, count: Array, x: Array, target: Array) -> Counts | None:
         if x.min() < 0:

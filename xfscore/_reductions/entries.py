@@ -23,6 +23,8 @@ from xfscore._reductions.shifted import TOLERATED_LOSS, ShiftedReduction, Sparse
 LONG = 1 << 14
 # Rows of a class that is too small for a dense reduction of its own.
 TINY = 16
+# On a device at least so many entries are summed at a time, in at most so many blocks.
+DEVICE_BLOCK, DEVICE_BLOCKS = 1 << 20, 32
 
 
 def _sum_entries(reduction: ShiftedReduction, X: Compressed, rows: Rows, long: bool) -> Sums:
@@ -34,7 +36,8 @@ def _sum_entries(reduction: ShiftedReduction, X: Compressed, rows: Rows, long: b
     low_halves = map_fields(lambda field: place.zeros(field.shape[0] if long else 0), flat)
     first_cells, skips = rows.codes * d, bool(xp.min(rows.codes) < 0)
 
-    for span in spans(stored, tiles.block_entries(place, 8 * stored)):
+    step = tiles.HOST_BLOCK if xp is np else max(DEVICE_BLOCK, stored // DEVICE_BLOCKS)
+    for span in spans(stored, step):
         line, across = lines_of(X, span), xp.astype(X.indices[span], place.index)
         row, column = (line, across) if X.by_row else (across, line)
         cell, x = first_cells[row] + column, xp.astype(X.data[span], place.real, copy=False)

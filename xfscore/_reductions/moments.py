@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xfscore._core.arithmetic import at_heaviest, safe_denominator
+from xfscore._core.arithmetic import at_heaviest, safe_denominator, sum_of_products
 from xfscore._core.arrays import Array, namespace, place_of, to_host
 from xfscore._reductions import entries, tiles
 from xfscore._reductions.base import SLACK, Fault, take_columns
@@ -59,9 +59,8 @@ class MomentReduction(ShiftedReduction):
     def sum_tiles(self, tiles: Tiles) -> Moments:
         xp, shift = namespace(tiles.x), tiles.typical(tiles.x)
         z = tiles.x - shift
-        wz = z if tiles.uniform else tiles.weights * z
-        count = xp.sum(tiles.weights, axis=0)
-        return Moments(count, shift, xp.sum(wz, axis=0), xp.sum(wz * z, axis=0))
+        wz = tiles.weighted(z)
+        return Moments(tiles.total_weight(), shift, xp.sum(wz, axis=0), sum_of_products(wz, z))
 
     def sum_products(self, members: Array, count: Array, x: Array, target: Array) -> Moments:
         sum_x = members @ x

@@ -20,9 +20,10 @@ TOLERATED_LOSS = 512.0
 
 
 class Tiles(NamedTuple):
-    """Rows of X in float64, to be summed along axis 0, with their weights and targets.
+    """Rows of X, to be summed along axis 0, with their weights and targets.
 
-    Padding and omitted entries have the weight 0.
+    ``x`` may have a narrower float type than the others, which have that of the sums. Padding and
+    omitted entries have the weight 0.
     """
 
     x: Array
@@ -31,12 +32,20 @@ class Tiles(NamedTuple):
     # Whether all weights are 1, except those of the padding, which repeats the first row.
     uniform: bool
 
+    def total_weight(self) -> Array:
+        return namespace(self.weights).sum(self.weights, axis=0)
+
     def typical(self, values: Array) -> Array:
         """A value that counts, to shift by: equal values then sum to exactly zero."""
-        if self.uniform:
-            return values[0, ...]
         xp = namespace(values)
-        return at_heaviest(self.weights, xp.broadcast_arrays(values, self.weights)[0])[0, ...]
+        if not self.uniform:
+            values = at_heaviest(self.weights, xp.broadcast_arrays(values, self.weights)[0])
+        # A view would keep all the values in memory.
+        return xp.astype(values[0, ...], self.weights.dtype, copy=True)
+
+    def weighted(self, z: Array) -> Array:
+        """w z, for differences from a `typical` value. Those of uniform padding are 0 already."""
+        return z if self.uniform else self.weights * z
 
 
 class SparseKernels(NamedTuple):

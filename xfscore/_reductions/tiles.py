@@ -1,16 +1,23 @@
 """The portable form of shifted sums for dense X.
 
-The rows are gathered as tiles of one class each. A tile is summed around one of its own values, and
-the tiles of a class are then merged.
+The work has three sizes:
+
+- A *tile* is up to ``TILE`` rows of one class, summed around one of its own values.
+- A *block* is as many tiles as are gathered from X at once. It bounds the memory, and takes only a
+  few array operations.
+- A *group* is the tiles of some classes of similar size, in several blocks. Laying the tiles out
+  and merging them by class takes many operations, and is done once for the group.
 """
 
 from collections.abc import Iterator
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
 from xfscore._core.arrays import Array, Place, put_rows, take_rows, to_host, widened
 from xfscore._core.matrix import Dense
+from xfscore._core.panels import cut, keep_temporaries, map_panels
 from xfscore._core.rows import Rows, sort_by_class
 from xfscore._core.threads import spans
 from xfscore._reductions.base import Sums, map_fields, take_classes
@@ -20,38 +27,68 @@ from xfscore._reductions.shifted import ShiftedReduction, Tiles
 TILE = 256
 # The products of a small input with its class indicators beat sorting up to this many classes.
 FEW_CLASSES = 32
+# The entries of a block in NumPy, which stay in cache.
+HOST_BLOCK = 1 << 17
+# On a device a block has at least so many entries, and a large X is cut into so many blocks. An
+# entry takes about 12 bytes while it is summed, so that a block takes 2.5% of a float32 X.
+DEVICE_BLOCK, DEVICE_BLOCKS = 1 << 21, 128
+# The sums of the tiles of so many blocks take less memory than one block.
+BLOCKS_IN_GROUP = 16
 
 
-def block_entries(place: Place, entries: int) -> int:
-    """Entries in a block: few enough for the host's cache, or enough to keep a device busy."""
-    return 1 << 17 if place.xp is np else max(1 << 20, entries // 256)
+class _Group(NamedTuple):
+    """Rows of some classes, as stretches of the list of all rows in class order."""
+
+    classes: np.ndarray
+    starts: np.ndarray
+    # Descending.
+    sizes: np.ndarray
+    # Whether an earlier group had rows of the same classes.
+    continues: bool
 
 
 def reduce(reduction: ShiftedReduction, X: Dense, rows: Rows) -> Sums:
     place, (n, d) = X.place, X.shape
-    budget = block_entries(place, n * d)
-    small = place.xp is np and X.view is not None and n * d <= budget
-    if small and rows.n_classes <= FEW_CLASSES:
+    is_small = place.xp is np and X.view is not None and n * d <= HOST_BLOCK
+    if is_small and rows.n_classes <= FEW_CLASSES:
         sums = _by_products(reduction, X.view, rows)
         if sums is not None:
             return sums
+    if place.xp is np and n * d > 8 * HOST_BLOCK:
+        keep_temporaries(32 * HOST_BLOCK)
+    block_entries = _block_entries(reduction, X, rows)
+    block_rows = max(block_entries // d, 1)
     sums = reduction.zeros(place, rows.n_classes, d)
-    for span, block in X.all_blocks():
-        local = rows.take(span)
-        order, bounds = sort_by_class(local.codes, rows.n_classes)
-        for classes, skip, length in _batches(np.diff(to_host(bounds)), max(budget // d, 1)):
-            codes = place.put(classes, place.index)
-            picks, is_real = _lay_out(place, order, bounds, codes, skip, length)
-            tiles = _gather(place, block, local, reduction.omit, picks, is_real)
-            part = reduction.pool(reduction.sum_tiles(tiles))
-            if skip or span.start:
-                part = reduction.merge(take_classes(sums, codes), part)
-            sums = map_fields(partial(_put, codes), sums, part)
+    for span, part in X.all_blocks():
+        part_rows = rows.take(span)
+        order, bounds = sort_by_class(part_rows.codes, rows.n_classes)
+        for group in _groups(to_host(bounds), block_rows):
+            layout = _lay_out(place, group, order, part_rows, _tallest_tile(block_rows))
+            group_sums = _sum_group(reduction, place, part, layout, block_entries)
+            codes = place.put(group.classes, place.index)
+            if group.continues or span.start:
+                group_sums = reduction.merge(take_classes(sums, codes), group_sums)
+            sums = map_fields(partial(_put, codes), sums, group_sums)
     return sums
 
 
 def _put(codes: Array, field: Array, values: Array) -> Array:
     return put_rows(field, codes, values)
+
+
+def _block_entries(reduction: ShiftedReduction, X: Dense, rows: Rows) -> int:
+    if X.place.xp is np:
+        return HOST_BLOCK
+    n, d = X.shape
+    # A block may always be as large as one field of the sums.
+    entries = max(DEVICE_BLOCK, n * d // DEVICE_BLOCKS, rows.n_classes * d)
+    has_more_temporaries = reduction.omit or rows.weights is not None
+    return entries // 2 if has_more_temporaries else entries
+
+
+def _tallest_tile(block_rows: int) -> int:
+    """A height whose tiles fill a block, unless they would be too short to be worth summing."""
+    return TILE if block_rows < TILE // 2 else block_rows // -(-block_rows // TILE)
 
 
 def _by_products(reduction: ShiftedReduction, X: Array, rows: Rows) -> Sums | None:
@@ -69,52 +106,106 @@ def _by_products(reduction: ShiftedReduction, X: Array, rows: Rows) -> Sums | No
     return None if reduction.imprecise(sums).any() else sums
 
 
-def _batches(sizes: np.ndarray, limit: int) -> Iterator[tuple[np.ndarray, int, int]]:
-    """Classes of similar size, with the rows of each to skip and to take: ``limit`` in all."""
-    ranked = np.argsort(-sizes)[: np.count_nonzero(sizes)]
-    while len(ranked):
-        largest = int(sizes[ranked[0]])
-        batch = ranked[: max(limit // largest, 1)]
-        if len(batch) * largest > limit // 2:  # Below that, padding costs less than another batch.
-            batch = batch[sizes[batch] * 3 >= largest * 2]
-        for span in spans(largest, limit):
-            yield batch, span.start, span.stop - span.start
-        ranked = ranked[len(batch) :]
+def _groups(bounds: np.ndarray, block_rows: int) -> Iterator[_Group]:
+    """All rows, the largest classes first. Class c lies between ``bounds`` c and c + 1."""
+    sizes, group_rows = np.diff(bounds), max(BLOCKS_IN_GROUP * block_rows, TILE)
+    waiting = np.argsort(-sizes)[: np.count_nonzero(sizes)]
+    while len(waiting):
+        largest = int(sizes[waiting[0]])
+        classes = waiting[: max(group_rows // largest, 1)]
+        # Each class is padded to the largest. A little padding costs less than another group.
+        padding = np.cumsum(largest - sizes[classes])
+        is_cheap = padding <= np.cumsum(sizes[classes]) // 32 + block_rows // 8
+        classes = classes[: np.count_nonzero(is_cheap)]
+        for skipped in range(0, largest, group_rows):
+            taken = np.minimum(sizes[classes] - skipped, group_rows)
+            yield _Group(classes, bounds[classes] + skipped, taken, continues=skipped > 0)
+        waiting = waiting[len(classes) :]
 
 
-def _lay_out(
-    place: Place, order: Array, bounds: Array, codes: Array, skip: int, length: int
-) -> tuple[Array, Array]:
-    """Row numbers in the order (row of tile, tile, class), and in that shape, which are no padding.
+class _Layout(NamedTuple):
+    """The rows of a group, with the rows of a tile on axis 0 and the tiles on axis 1.
 
-    A short tile is padded with its first row.
+    The first tiles of all classes come first, then the second ones. A short tile is padded with its
+    first row, at the weight 0.
     """
-    xp, tiles = place.xp, -(-length // TILE)
-    height = -(-length // tiles)
-    start = take_rows(bounds, codes) + skip
-    end = xp.minimum(take_rows(bounds, codes + 1), start + length)
-    first = start + place.arange(tiles)[:, None] * height
-    position = first + place.arange(height)[:, None, None]
-    is_real = position < end
-    position = xp.where(is_real, position, xp.minimum(first, end - 1))
-    return take_rows(order, xp.reshape(position, (-1,))), is_real
+
+    row_numbers: Array
+    # With a last axis of length 1, for the features.
+    weights: Array
+    target: Array | None
+    is_weighted: bool
+    n_classes: int
 
 
-def _gather(place: Place, X: Array, rows: Rows, omit: bool, picks: Array, is_real: Array) -> Tiles:
-    xp = place.xp
+def _lay_out(place: Place, group: _Group, order: Array, rows: Rows, tallest: int) -> _Layout:
+    xp, largest = place.xp, int(group.sizes[0])
+    tiles_in_class = -(-largest // tallest)
+    height = -(-largest // tiles_in_class)
+    rows_before = np.arange(tiles_in_class)[:, None] * height
+    starts = group.starts + np.minimum(rows_before, group.sizes - 1)
+    rows_left = group.sizes - rows_before
 
-    def gather(array: Array) -> Array:
-        taken = take_rows(array, picks)
-        taken = widened(taken) if xp is np else taken
-        return xp.reshape(xp.astype(taken, place.real, copy=False), (*is_real.shape, -1))
-
-    x = gather(X)
+    in_tile = place.arange(height)[:, None]
+    is_real = in_tile < place.put(rows_left.ravel(), place.index)
+    positions = place.put(starts.ravel(), place.index) + xp.where(is_real, in_tile, 0)
+    row_numbers = _gathered(place, order, positions)
     if rows.weights is None:
-        weights = xp.astype(is_real[..., None], place.real)
+        weights = xp.astype(is_real, place.real)
     else:
-        weights = xp.where(is_real[..., None], gather(rows.weights), 0.0)
+        weights = xp.where(is_real, _gathered(place, rows.weights, row_numbers), 0.0)
+    target = None if rows.target is None else _gathered(place, rows.target, row_numbers)[..., None]
+    is_weighted = rows.weights is not None
+    return _Layout(row_numbers, weights[..., None], target, is_weighted, len(group.classes))
+
+
+def _gathered(place: Place, array: Array, rows: Array) -> Array:
+    """``array[rows]``, for row numbers with several axes."""
+    taken = take_rows(array, place.xp.reshape(rows, (-1,)))
+    return place.xp.reshape(taken, (*rows.shape, *array.shape[1:]))
+
+
+def _sum_group(
+    reduction: ShiftedReduction, place: Place, X: Array, layout: _Layout, block_entries: int
+) -> Sums:
+    """The sums of each class of a group."""
+    xp, (height, n_tiles) = place.xp, layout.row_numbers.shape
+    # A block is all columns of several tiles, or some columns of one.
+    panels = cut(X.shape[1], block_entries // height)
+    tiles_in_block = max(block_entries // (height * panels[0].stop), 1)
+
+    def sum_panel(panel: slice) -> Sums:
+        blocks = [
+            reduction.sum_tiles(_gather_block(place, X[:, panel], layout, tiles, reduction.omit))
+            for tiles in spans(n_tiles, tiles_in_block)
+        ]
+        return blocks[0] if len(blocks) == 1 else map_fields(lambda *f: xp.concat(f), *blocks)
+
+    sums = reduction.fields(*map_panels(sum_panel, panels, place))
+    if n_tiles == layout.n_classes:
+        return sums
+    return reduction.pool(
+        map_fields(lambda field: xp.reshape(field, (-1, layout.n_classes, field.shape[-1])), sums)
+    )
+
+
+def _gather_block(place: Place, X: Array, layout: _Layout, tiles: slice, omit: bool) -> Tiles:
+    xp = place.xp
+    x = _as_float(place, _gathered(place, X, layout.row_numbers[:, tiles]))
+    weights = layout.weights[:, tiles, :]
     if omit:
         missing = xp.isnan(x)
         x, weights = xp.where(missing, 0.0, x), xp.where(missing, 0.0, weights)
-    target = None if rows.target is None else gather(rows.target)
-    return Tiles(x, weights, target, uniform=rows.weights is None and not omit)
+    target = None if layout.target is None else layout.target[:, tiles, :]
+    return Tiles(x, weights, target, uniform=not (layout.is_weighted or omit))
+
+
+def _as_float(place: Place, x: Array) -> Array:
+    """x in a float type that holds it. A device widens it as it computes, and so moves less."""
+    xp = place.xp
+    if xp is np:
+        return widened(x).astype(place.real, copy=False)
+    itemsize = getattr(x, "itemsize", 8)
+    if itemsize > 1 and xp.isdtype(x.dtype, "real floating"):
+        return x
+    return xp.astype(x, xp.float32 if itemsize <= 2 else place.real)
