@@ -42,14 +42,15 @@ print(event)
 
 # The modules that calls import while a fork would not wait for them.
 UNGUARDED = """
-import io, sys, threading
+import io, sys, threading, traceback
 import numpy as np, xfscore
 from xfscore._core import forks
 
 class Recorder:
     def find_spec(self, name, path, target=None):
         if threading.get_ident() not in forks._blocks.values():
-            print(name)
+            ours = [step for step in traceback.extract_stack() if xfscore.__path__[0] in step[0]]
+            print(name, "from", *ours[-1][:3])
 
 X, y = np.random.default_rng(0).integers(9, size=(3000, 50)).astype(float), np.arange(3000) % 3
 {setup}
@@ -73,9 +74,11 @@ def test_a_fork_in_the_middle_of_an_import():
         "",
         "import pandas as pd; X, y = pd.DataFrame(X), pd.Series(y)",
         "import polars as pl; X, y = pl.DataFrame(X), pl.Series(y)",
+        "import pyarrow as pa; X, y = pa.table(dict(zip('abc', X.T))), pa.array(y)",
+        "import torch; X = torch.tensor(X, requires_grad=True)",
         "import scipy.sparse as sp; X = sp.csr_array(X)",
     ],
-    ids=["numpy", "pandas", "polars", "sparse"],
+    ids=["numpy", "pandas", "polars", "arrow", "torch", "sparse"],
 )
 def test_no_call_imports_without_delaying_a_fork(setup):
     assert run(UNGUARDED.format(setup=setup)) == []

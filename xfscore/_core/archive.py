@@ -4,6 +4,7 @@ ZIP has a checksum for the contents of each member. The archive's comment adds o
 bytes, as docs/file-format.md defines it.
 """
 
+import encodings.cp437  # noqa: F401  zipfile would import it later, when a fork does not wait.
 import errno
 import io
 import os

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, ParamSpec, TypeAlias, TypeVar
 import array_api_compat as compat
 import numpy as np
 
+from xfscore._core.extras import imported
 from xfscore._core.limits import host_memory
 
 Array: TypeAlias = Any
@@ -21,7 +22,9 @@ BFLOAT16 = np.dtype([("bfloat16", np.uint16)])
 
 def namespace(array: Array) -> Any:
     """The array API namespace. NumPy serves as it is, which spares small calls the wrappers."""
-    return np if isinstance(array, np.ndarray | np.generic) else compat.array_namespace(array)
+    if isinstance(array, np.ndarray | np.generic):
+        return np
+    return imported("array_api_compat.torch") if is_tensor(array) else compat.array_namespace(array)
 
 
 def is_tensor(value: object) -> bool:

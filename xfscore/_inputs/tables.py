@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from xfscore._core.extras import imported
+from xfscore._core.forks import delaying_fork
 from xfscore._core.matrix import Compressed, Dense
 from xfscore._inputs import arrow_frames, pandas_frames
 
@@ -35,7 +36,8 @@ def wrap(value: Any) -> Any:
             value = arrow.chunked_array([value])
         elif isinstance(value, arrow.RecordBatch):
             value = arrow.table(value)
-    wrapped = nw.from_native(value, allow_series=True, pass_through=True)
+    with delaying_fork():  # Narwhals imports its adapter for the library here.
+        wrapped = nw.from_native(value, allow_series=True, pass_through=True)
     if isinstance(wrapped, nw.LazyFrame):
         raise TypeError(
             f"A {type(value).__name__} is a query, not data. Run it first, as with collect()."
