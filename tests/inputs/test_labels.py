@@ -14,6 +14,8 @@ import pyarrow as pa
 import pytest
 import scipy.sparse
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 
 import xfscore
 from tests import oracle
@@ -453,10 +455,10 @@ def test_equal_labels_of_different_types_within_one_y(kind, convert):
 def test_equal_labels_of_different_types_across_batches_and_arguments(kind):
     forms = EQUAL_LABELS[kind]
     assert_same_two_classes(forms)
-    for given, other in zip(forms, [*forms[1:], forms[0]], strict=True):
+    for declared, other in zip(forms, [*forms[1:], forms[0]], strict=True):
         y = [other[label] for label in B_LABELS]
-        assert xfscore.ClassStats(classes=given).update(B, y).fscore() == pytest.approx([4])
-        assert xfscore.ClassStats(ignore_index=given[0]).update(B, y).count.tolist() == [[3]]
+        assert xfscore.ClassStats(classes=declared).update(B, y).fscore() == pytest.approx([4])
+        assert xfscore.ClassStats(ignore_index=declared[0]).update(B, y).count.tolist() == [[3]]
 
 
 def test_masked_times_keep_their_unit():
@@ -594,3 +596,25 @@ def test_a_batch_of_a_mixed_column_may_lack_the_ignored_word(dtype):
     assert stats.update(X[:4], y[:4]).update(X[4:], y[4:]).fscore() == pytest.approx([4])
     with pytest.raises(TypeError, match="ignore_index='1' is text"):
         xfscore.fscore(B, y[:6].astype(object), ignore_index="1")
+
+
+@given(
+    batches=st.lists(
+        st.tuples(
+            st.sampled_from(list(TEXT_COLUMNS)),
+            st.lists(st.sampled_from(["a", "b", "c", None]), min_size=5, max_size=12),
+        ),
+        min_size=1,
+        max_size=4,
+    )
+)
+def test_any_containers_of_a_stream_count_each_row_in_its_class(batches):
+    stats, seen = xfscore.ClassStats(ignore_index=np.nan), []
+    for kind, labels in [*batches, ("pandas", ["a"])]:
+        labels = ["c", *labels[:3], "c", *labels[3:]]  # Or a column of nulls would have no type.
+        weights = np.arange(len(labels)) % 3
+        stats.update(np.zeros(len(labels)), TEXT_COLUMNS[kind](labels), sample_weight=weights)
+        seen += np.repeat(np.array(labels, object), weights).tolist()
+    classes = sorted(set(seen) - {None})
+    assert stats.classes.tolist() == classes
+    assert stats.count[:, 0].tolist() == [seen.count(label) for label in classes]

@@ -476,3 +476,27 @@ def test_the_literals_of_the_manual(path):
     loaded = reloaded(RegressionStats().update(frame, B), path)
     assert contents(path)[0]["feature_names"] == literals
     assert repr(loaded.count.index.tolist()) == repr(values)
+
+
+def test_a_time_that_was_saved_as_two_classes_is_one(path):
+    ClassStats().update(np.repeat(B, 2, 0), [0, 1] * 3 + [2, 3] * 3).save(path)
+    metadata, arrays = contents(path)
+    metadata["classes"] = [
+        literal
+        for ticks in (10**18 + 1, 10**18 + 2)
+        for literal in ({"datetime64": [ticks, "ns"]}, {"Timestamp": [ticks, "ns", None]})
+    ]
+    rewrite(path, metadata, arrays)
+    y = pd.Series(np.repeat([10**18 + 1, 10**18 + 2], 3).view("M8[ns]"))
+    stats = ClassStats.load(path).update(B, y)
+    assert stats.count.tolist() == [[9], [9]]
+    assert stats.fisher_score() == pytest.approx([6])
+
+
+@pytest.mark.parametrize("classes", [None, ["a", "b"]])
+def test_a_saved_ignore_index_of_another_type_does_not_stop_the_stream(classes, path):
+    ClassStats(classes=classes).update(B, list("aaabbb")).save(path)
+    metadata, arrays = contents(path)
+    rewrite(path, metadata | {"ignore_index": -1}, arrays)
+    stats = ClassStats.load(path).update(B, list("aaabbb")).update([[99]], [-1])
+    assert (stats.ignore_index, stats.count.tolist()) == (-1, [[6], [6]])

@@ -61,6 +61,8 @@ def _unchanged(features: Features) -> Features:
 
 def _paired(X: Any, values: Any, name: str) -> Any:
     """y or the weights, checked against the names that X has for its rows."""
+    if values is None or type(values) is np.ndarray:
+        return values
     if isinstance(values, str):
         values = _look_up(X, values, name)
     if is_data_array(X) and is_data_array(values) and values.dims != X.dims[: values.ndim]:
@@ -71,12 +73,8 @@ def _paired(X: Any, values: Any, name: str) -> Any:
             f"{X.dims}. {remedy}, or pass {name}.to_numpy() to pair the axes by position."
         )
     for ours, theirs in zip(_indexes(X), _indexes(values), strict=False):
-        if ours is not None and theirs is not None and tables.is_reordered(ours, theirs):
-            raise ValueError(
-                f"X and {name} have the same index in a different order. Pass "
-                f"{_reindexed(X, values, name)} to pair them by index, or {name}.to_numpy() to "
-                "pair them by position."
-            )
+        if ours is not None and theirs is not None:
+            tables.check_indexes(ours, theirs, name, _reindexed(X, values, name))
     return values.data if is_data_array(values) else values
 
 

@@ -144,7 +144,7 @@ def _encode_numbers(y: Array) -> Encoded:
             return Encoded(values.astype(dtype, copy=False), integers, has_negative=low < 0)
     if xp is np:
         return _encode_sortable(y)
-    values, indices = xp.unique_inverse(y if dtype.kind == "f" else integers)
+    values, indices = xp.unique_inverse(integers if dtype.kind in "biu" else y)
     return Encoded(to_host(values), indices)
 
 

@@ -88,25 +88,26 @@ def _kind(label: Any) -> str:
     return "bytes" if isinstance(label, bytes) else "an object"
 
 
-def can_occur(ignored: Any, labels: Iterable[Any], name: str = "y", mixed: bool = False) -> bool:
-    """Whether ``ignore_index`` is of the kind of some label. If not, that is usually an error.
+def check_can_occur(ignored: Any, labels: Iterable[Any], name: str, mixed: bool = False) -> None:
+    """Refuses an ``ignore_index`` that is not of the kind of any label, and so would do nothing.
 
-    The exceptions are -100, and a word such as "?" among numbers whose container allows ``mixed``
-    types: another batch from it may hold that word.
+    Null and -100 pass. So does a word such as "?" among numbers whose container allows ``mixed``
+    types, since another batch from it may hold that word.
     """
-    kind, example = _kind(ignored), None
+    kind, labels_kind = _kind(ignored), None
+    if is_null(ignored) or (kind == "a number" and ignored == PADDING):
+        return
     for label in labels:
         if not is_null(label):
-            if _kind(label) == kind:
-                return True
-            example = label
-    if example is None or (kind == "a number" and ignored == PADDING):
-        return False
-    if mixed and kind == "text" and _kind(example) == "a number" and not _is_numeral(ignored):
-        return False
+            labels_kind = _kind(label)
+            if labels_kind == kind:
+                return
+    is_word = kind == "text" and not _is_numeral(ignored)
+    if labels_kind is None or (mixed and is_word and labels_kind == "a number"):
+        return
     raise TypeError(
-        f"ignore_index={ignored!r} is {kind}, so it matches nothing in {name}, where each "
-        f"value is {_kind(example)}. Pass ignore_index in that type, or leave it out."
+        f"ignore_index={ignored!r} is {kind}, so it matches nothing in {name}, where each value is "
+        f"{labels_kind}. Pass ignore_index in that type, or leave it out."
     )
 
 
@@ -139,7 +140,9 @@ class Factors(NamedTuple):
         return self.encoded.look_up(table, place)
 
 
-def factors(y: Any, place: Place, ignored: Any, kept: Array | None) -> Factors:
+def factors(
+    y: Any, place: Place, ignored: Any, kept: Array | None, check_ignored: bool = True
+) -> Factors:
     """The classes of the rows that count: those in ``kept`` whose label is not ``ignored``."""
     encoded = encode(y, place) if kept is None else encode(y, place).keeping(kept)
     values, used = encoded.values, encoded.used()
@@ -157,12 +160,15 @@ def factors(y: Any, place: Place, ignored: Any, kept: Array | None) -> Factors:
         if not ignores_null:
             raise _null_label_error(encoded, [at for label, at in pairs if is_null(label)])
         pairs = [pair for pair in pairs if not is_null(pair[0])]
-    mixed = isinstance(values, list) and getattr(y.dtype, "kind", None) == "O"
-    # All of the table is asked, since only rows of weight 0 may have the ignored label's kind.
-    table = labels if isinstance(values, np.ndarray) and labels else map(_normalize, values)
-    if ignored is not None and not ignores_null and can_occur(ignored, table, "y", mixed):
-        ignored = rounded_like(y, ignored)
-        pairs = [pair for pair in pairs if pair[0] != ignored]
+    if ignored is not None and not ignores_null:
+        if check_ignored:
+            is_list = isinstance(values, list)
+            # All of a list is asked, since rows of weight 0 alone may be of the ignored kind.
+            table = map(_normalize, values) if is_list else labels
+            check_can_occur(ignored, table, "y", is_list and getattr(y.dtype, "kind", "") == "O")
+        # The kinds are compared too, since NumPy lets a duration equal a number.
+        ignored, kind = rounded_like(y, ignored), _kind(ignored)
+        pairs = [pair for pair in pairs if pair[0] != ignored or _kind(pair[0]) != kind]
 
     position_of = dict(pairs)
     classes = in_order(position_of)

@@ -78,19 +78,16 @@ def pick(names: Any, positions: list[int]) -> list[Any]:
 def check_order(X: Any, **vectors: Any) -> None:
     """Refuses pandas objects that pair one way by index and another way by position."""
     for name, vector in vectors.items():
-        if is_pandas(X) and is_pandas(vector) and is_reordered(X.index, vector.index):
-            raise ValueError(
-                f"X and {name} have the same index in a different order. Pass {name}.loc[X.index] "
-                f"to pair them by index, or {name}.to_numpy() to pair them by position."
-            )
+        if is_pandas(X) and is_pandas(vector):
+            check_indexes(X.index, vector.index, name, f"{name}.loc[X.index]")
 
 
-def is_reordered(index: Any, other: Any) -> bool:
-    """Whether two pandas indexes have the same labels in different orders."""
-    return (
-        not index.equals(other)
-        and len(index) == len(other)
-        and index.nlevels == other.nlevels
-        and index.isin(other).all()
-        and other.isin(index).all()
-    )
+def check_indexes(of_x: Any, other: Any, name: str, reindexed: str) -> None:
+    """Refuses pandas indexes with the same labels in different orders. ``reindexed`` mends that."""
+    if of_x.equals(other) or len(of_x) != len(other) or of_x.nlevels != other.nlevels:
+        return
+    if of_x.isin(other).all() and other.isin(of_x).all():
+        raise ValueError(
+            f"X and {name} have the same index in a different order. Pass {reindexed} to pair them "
+            f"by index, or {name}.to_numpy() to pair them by position."
+        )

@@ -46,7 +46,10 @@ class Targets(NamedTuple):
 
 
 def read(batch: Batch, kind: TargetKind, ignored: Any, y_offset: float | None) -> Targets | None:
-    """The targets of a batch; None if no row counts. ``y_offset`` is that of earlier batches."""
+    """The targets of a batch; None if no row counts.
+
+    ``y_offset`` is that of the earlier batches, and None for the first.
+    """
     place, n, weights = batch.X.place, batch.X.shape[0], batch.weights
     if n == 0:
         return None
@@ -55,7 +58,8 @@ def read(batch: Batch, kind: TargetKind, ignored: Any, y_offset: float | None) -
         return _continuous(batch, ignored, kept, y_offset)
     if batch.y is None:
         return _without_classes(batch, kept)
-    factors = labels.factors(batch.y, place, ignored, kept)
+    # Later batches must have the first one's kind of labels anyway.
+    factors = labels.factors(batch.y, place, ignored, kept, check_ignored=y_offset is None)
     if not factors.classes:
         return None
     codes = factors.codes(list(range(len(factors.classes))), place)
@@ -113,7 +117,8 @@ def _continuous(
     xp, target = source.xp, vectors.numbers(batch.y, source, "y")
     if kept is not None and source is not place:
         kept = to_host(kept)
-    if ignored is not None and (labels.is_null(ignored) or labels.can_occur(ignored, [0.0])):
+    if ignored is not None:
+        labels.check_can_occur(ignored, [0.0], "y")
         if labels.is_null(ignored):
             wanted = ~xp.isnan(target)
         else:
@@ -157,7 +162,8 @@ def read_classes(classes: Any, ignored: Any) -> list[Any]:
     known = set(labels.normalized(_values_of(classes)))
     if ignored is not None and labels.is_null(ignored):
         known = {label for label in known if not labels.is_null(label)}
-    elif ignored is not None and labels.can_occur(ignored, known, "classes", mixed=True):
+    elif ignored is not None:
+        labels.check_can_occur(ignored, known, "classes", mixed=True)
         known.discard(ignored)
     if not known or any(map(labels.is_null, known)):
         raise ValueError("classes is empty or holds NaN. Pass every label that may occur in y.")

@@ -16,11 +16,12 @@ from xfscore._core.arrays import HOST
 from xfscore._core.extras import imported
 from xfscore._inputs import Features
 from xfscore._inputs.labels import normalized
-from xfscore._inputs.targets import Tally
-from xfscore._reductions.base import moved_to
+from xfscore._inputs.targets import Tally, read_label
+from xfscore._reductions.base import moved_to, take_classes
 from xfscore._state.literals import decode, encode
 from xfscore._state.settings import Settings
 from xfscore._state.snapshot import Snapshot
+from xfscore._state.state import merge_snapshots
 
 FORMAT, VERSION = "xfscore", 1
 
@@ -120,14 +121,16 @@ def _array(arrays: Mapping[str, np.ndarray], name: str, shape: tuple[int, ...]) 
 
 
 def _settings(like: Settings, metadata: dict[str, Any]) -> Settings:
-    return Settings.read(
+    settings = Settings.read(
         type(like.reduction),
         like.target,
         nan_policy=metadata["nan_policy"],
-        ignore_index=decode(metadata["ignore_index"]),
         classes=_decoded(metadata, "allowed_classes"),
         engine=like.engine,
     )
+    # In a file, it need not be of the classes' type.
+    ignored = read_label(decode(metadata["ignore_index"]), "ignore_index")
+    return settings._replace(ignore_index=ignored)
 
 
 def _tally(metadata: dict[str, Any]) -> Tally:
@@ -143,14 +146,14 @@ def _tally(metadata: dict[str, Any]) -> Tally:
 def _snapshot(
     settings: Settings, metadata: dict[str, Any], arrays: Mapping[str, np.ndarray]
 ) -> Snapshot | None:
-    labels = normalized([decode(label) for label in _member(metadata, "classes", list)])
-    tally = _tally(metadata)
+    saved = [decode(label) for label in _member(metadata, "classes", list)]
+    labels, tally = normalized(saved), _tally(metadata)
     if not labels:
         if "count" in arrays:
             raise ValueError("it has sums but no classes")
         return None
     classes, features = None if labels == [None] else labels, _features(metadata)
-    if labels != sorted(set(labels)):
+    if labels != sorted(labels) or len(set(saved)) < len(saved):
         raise ValueError("the classes are not sorted and distinct")
     if classes is not None and settings.target == "continuous":
         raise ValueError("it has classes, but this kind has none")
@@ -164,7 +167,14 @@ def _snapshot(
         flaws = settings.reduction.find_impossible(sums, tally.weight, settings.nan_policy)
         if flaw := next(flaws, None):
             raise ValueError(f"no data has its sums: {flaw}")
-    return Snapshot(classes, sums, tally, features)
+    if len(set(labels)) == len(labels):
+        return Snapshot(classes, sums, tally, features)
+    # pandas' and NumPy's forms of a time with nanoseconds may have been saved as two classes.
+    each_class = (
+        Snapshot([label], take_classes(sums, slice(i, i + 1)), Tally() if i else tally, features)
+        for i, label in enumerate(labels)
+    )
+    return merge_snapshots(settings, each_class)
 
 
 def from_arrays(
