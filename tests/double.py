@@ -221,6 +221,8 @@ def _run(operator, *args, **kwargs):
         return _copy(*args, **kwargs)
     if name == "_copy_from":
         return _copy(args[1], args[0], *args[2:])
+    if name == "_efficientzerotensor":  # It has no memory, which a wrapper could not tell.
+        operator = aten.zeros.default
     to_host = kwargs.get("device") == torch.device("cpu")
     if name == "_to_copy" and (to_host or args[0].is_cpu):
         return _moved(args[0], **kwargs)

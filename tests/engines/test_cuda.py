@@ -220,7 +220,7 @@ OBSTACLES = {
     "import of torch": lambda m: m.setitem(sys.modules, "torch", None),
     "not 3.2.0": lambda m: m.setattr(triton, "__version__", "3.2.0"),
     "build of torch": lambda m: m.setattr(torch.version, "cuda", None),
-    "not 7.5": lambda m: m.setattr(torch.cuda, "get_device_capability", lambda index: (7, 5)),
+    "not 7.0": lambda m: m.setattr(torch.cuda, "get_device_capability", lambda index: (7, 0)),
     "C compiler": lambda m: (m.delenv("CC"), m.setenv("PATH", "")),
     "Python.h": lambda m: m.setattr(triton.runtime.driver.active, "get_current_target", no_headers),
     "TRITON_INTERPRET": lambda m: m.setenv("TRITON_INTERPRET", "1"),

@@ -26,21 +26,111 @@ def normal(*shape, dtype=torch.float64):
     return torch.randn(shape, dtype=dtype, generator=torch.Generator().manual_seed(0))
 
 
-@on(lambda backend: backend.library == "torch")
+on_torch = on(lambda backend: backend.library == "torch")
+on_device = on(lambda backend: backend.library == "torch" and backend.device != "cpu")
+# Without the options that spare the waits, and with them.
+each_way = pytest.mark.parametrize(
+    "way", [{}, {"classes": range(10), "nan_policy": "propagate"}], ids=["checked", "unchecked"]
+)
+
+
+@on_torch
+@each_way
 @pytest.mark.parametrize("eps", [1e-6, 0.5])
 @pytest.mark.parametrize(
     "labels", [[0, 1, 2] * 3, [7, 0, 0, 0, 1, 1, 9, 2, 2], [-100, -100, 3, 0, 0, 1, 1, 1, -100]]
 )
-def test_value_and_gradient(backend, labels, eps):
+def test_value_and_gradient(backend, way, labels, eps):
     X, y = normal(9, 4).to(backend.device), torch.tensor(labels, device=backend.device)
     X[y == -100] = torch.nan
-    loss = partial(fscore_loss, eps=eps, engine=backend.engine)
+    loss = partial(fscore_loss, eps=eps, engine=backend.engine, **way)
     with engines_used() as used:
         actual = with_gradient(loss, X, y)
     assert used == [backend.engine]
     torch.testing.assert_close(actual, with_gradient(by_definition, X, y, eps=eps))
     torch.testing.assert_close(loss(X, y), actual[0])
-    assert torch.autograd.gradcheck(partial(loss, y=y), X.requires_grad_(), fast_mode=True)
+
+
+@on_torch
+@each_way
+def test_weights_count_rows_in_first_and_second_derivatives(backend, way):
+    X, y = normal(8, 2).to(backend.device), torch.tensor([0, 0, 1, 1, 2, 3, 4, -100])
+    weights = torch.tensor([1, 3, 2, 1, 2, 1, 0, 5])
+    X[6:], rows = torch.nan, torch.repeat_interleave(weights)
+    y, weights = y.to(backend.device), weights.to(backend.device)
+    loss = partial(fscore_loss, sample_weight=weights, engine=backend.engine, **way)
+
+    def derivatives(loss):
+        value = loss(X.requires_grad_(), y)
+        (first,) = torch.autograd.grad(value, X, create_graph=True)
+        return value, first, torch.autograd.grad(first.square().sum(), X)[0]
+
+    expected = derivatives(lambda X, y: by_definition(X[rows], y[rows]))
+    torch.testing.assert_close(derivatives(loss), expected)
+    torch.testing.assert_close(with_gradient(loss, X, y), expected[:2])
+
+
+@on_torch
+@each_way
+@pytest.mark.parametrize("n", [12, 600])
+@pytest.mark.parametrize(
+    ("dtype", "scale", "offset", "tolerance"),
+    [
+        (torch.float64, 1, 1e12, 1e-9),
+        (torch.float32, 1, 1e6, 1e-6),
+        (torch.float32, 1e25, 0, 1e-6),
+        (torch.bfloat16, 1, 50, 1e-2),
+    ],
+)
+def test_offsets_and_scales(backend, way, n, dtype, scale, offset, tolerance):
+    y = torch.arange(n) % 3
+    X = ((normal(n, 40) + y[:, None]) * scale + offset).to(dtype)
+    loss = partial(fscore_loss, engine=backend.engine, **way)
+    value, gradient = with_gradient(loss, X.to(backend.device), y.to(backend.device))
+    exact, exact_gradient = with_gradient(by_definition, X.double() - offset, y)
+    assert value.item() == pytest.approx(exact.item(), rel=min(tolerance, 1e-6))
+    assert gradient.dtype == dtype
+    error = (gradient.cpu() - exact_gradient).abs().amax(0) / exact_gradient.abs().amax(0)
+    assert error.max() < tolerance
+
+
+@on_device
+@pytest.mark.parametrize("classes", [[9, -5, 10**12, 4], range(-5, 1000)])
+def test_classes_in_any_order_and_far_more_than_rows(backend, classes):
+    X, y = normal(8, 2), torch.tensor([9, -5, 9, 4, -100, -5, 9, -100])
+    loss = partial(fscore_loss, classes=classes, nan_policy="propagate", engine=backend.engine)
+    actual = with_gradient(loss, X.to(backend.device), y.to(backend.device))
+    torch.testing.assert_close(actual, with_gradient(by_definition, X, y), check_device=False)
+
+
+@on_torch
+@pytest.mark.parametrize(
+    ("label", "weight", "message"),
+    [(7, 1, "7, which is not in classes"), (1, -1, "in row 5"), (1, 0.1, "sums to 1 or less")],
+)
+def test_what_is_refused_gives_nan_where_nothing_waits(backend, label, weight, message):
+    X, y = normal(6, 2).to(backend.device), torch.tensor([0, 0, 2, 2, 1, label])
+    weights = torch.tensor([1, 1, 1, 1, 0.9, weight], dtype=torch.float64).to(backend.device)
+    loss = partial(fscore_loss, classes=range(3), sample_weight=weights, engine=backend.engine)
+    with pytest.raises(ValueError, match=message):
+        loss(X, y.to(backend.device))
+    if backend.device == "cpu":
+        with pytest.raises(ValueError, match=message):
+            loss(X, y, nan_policy="propagate")
+    else:
+        value, gradient = with_gradient(loss, X, y.to(backend.device), nan_policy="propagate")
+        assert value.isnan()
+        assert gradient.isnan().any()
+
+
+@on_device
+@pytest.mark.parametrize("labels", [[1, 1, 1], [0, 1, 2], [0, 0, 1], [-100] * 3])
+def test_fewer_than_two_classes_give_zero_without_a_wait(backend, labels):
+    X, y = normal(3, 2).to(backend.device), torch.tensor(labels, device=backend.device)
+    options = {"classes": range(3), "nan_policy": "propagate", "engine": backend.engine}
+    value, gradient = with_gradient(fscore_loss, X, y, **options)
+    assert value == 0
+    assert (gradient == 0).all()
 
 
 @pytest.mark.parametrize(
@@ -116,6 +206,35 @@ def test_in_a_compiled_step():
     step = torch.compile(lambda X, y: fscore_loss(X.tanh(), y), backend="eager")
     expected = with_gradient(lambda X, y: by_definition(X.tanh(), y), X, y)
     torch.testing.assert_close(with_gradient(step, X, y), expected)
+
+
+@pytest.mark.parametrize(
+    ("shape", "options"),
+    [
+        ((12,), {"nan_policy": "propagate"}),
+        ((3, 4), {"nan_policy": "omit", "sample_weight": torch.full((3, 4), 1.5)}),
+        ((12,), {"classes": list(range(200))}),
+    ],
+)
+def test_with_classes_it_compiles_as_one_graph(shape, options):
+    loss = partial(fscore_loss, **{"classes": range(5)} | options)
+    torch.compiler.reset()
+    step = torch.compile(lambda X, y: loss(X.tanh(), y), backend="aot_eager", fullgraph=True)
+    for labels in ([0, 1, 2] * 4, [0, 0, 0, 1, 1, 4, 2, 2, -100, -100, 2, 2], [-100] * 12):
+        X, y = normal(*shape, 3), torch.tensor(labels).view(shape)
+        expected = with_gradient(lambda X, y: loss(X.tanh(), y), X, y)
+        torch.testing.assert_close(with_gradient(step, X, y), expected)
+    with pytest.raises(ValueError, match="not in classes"):
+        step(X.requires_grad_(), y + 1)
+
+
+def test_a_compiled_step_takes_new_batch_sizes():
+    loss = partial(fscore_loss, classes=range(3), nan_policy="propagate")
+    torch.compiler.reset()
+    step = torch.compile(lambda X, y: loss(X, y), backend="aot_eager", fullgraph=True, dynamic=True)
+    for n in (9, 14):
+        X, y = normal(n, 4), torch.arange(n) % 3
+        torch.testing.assert_close(with_gradient(step, X, y), with_gradient(by_definition, X, y))
 
 
 def test_refusals():

@@ -9,6 +9,8 @@ from xfscore._core.arrays import Array, is_tensor, namespace, place_of, take_row
 
 def safe_denominator(values: Array) -> Array:
     """The values with 1 in place of 0, to divide numerators that are 0 there."""
+    if is_tensor(values):  # One operation in place of three.
+        return namespace(values).threshold(values, 0, 1)
     return namespace(values).where(values > 0, values, 1.0)
 
 
@@ -37,6 +39,8 @@ def sum_of_products(a: Array, b: Array) -> Array:
 
 def at_heaviest(weights: Array, values: Array) -> Array:
     """The values where the weights are largest along axis 0, which is kept with length 1."""
+    if is_tensor(values):
+        return values.gather(0, weights.argmax(0, keepdim=True).expand(1, *values.shape[1:]))
     place = place_of(weights)
     xp = place.xp
     heaviest = xp.argmax(weights, axis=0, keepdims=True)

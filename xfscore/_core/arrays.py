@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache, wraps
 from typing import Any, NamedTuple, ParamSpec, TypeAlias, TypeVar
 
@@ -73,6 +73,42 @@ def to_host(array: Array) -> np.ndarray:
     return np.asarray(array)
 
 
+def to_host_together(*arrays: Array) -> list[np.ndarray]:
+    """`to_host` of each. Those on a device travel in one transfer, and so cost one wait."""
+    remote = [i for i, array in enumerate(arrays) if _is_on_accelerator(array)]
+    if len(remote) < 2:
+        return [to_host(array) for array in arrays]
+    parts = [_as_bytes(arrays[i]) for i in remote]
+    received, start, results = to_host(namespace(parts[0]).concat(parts)), 0, list(arrays)
+    for i, part in zip(remote, parts, strict=True):
+        chunk, start = received[start : start + part.shape[0]], start + part.shape[0]
+        # The copy aligns the values.
+        results[i] = chunk.copy().view(numpy_dtype(arrays[i])).reshape(arrays[i].shape)
+    return [to_host(array) for array in results]
+
+
+def _is_on_accelerator(array: Array) -> bool:
+    if isinstance(array, np.ndarray):
+        return False
+    return not array.is_cpu if is_tensor(array) else compat.is_cupy_array(array)
+
+
+def _as_bytes(array: Array) -> Array:
+    if not is_tensor(array):
+        return array.ravel().view(np.uint8)
+    # A single entry may have any stride, which a view of another dtype does not accept.
+    flat = array.detach().contiguous().as_strided([array.numel()], [1])
+    return flat.view(sys.modules["torch"].uint8)
+
+
+def numpy_dtype(array: Array) -> np.dtype:
+    """The dtype of a tensor or of a NumPy or CuPy array, as NumPy has it."""
+    if not is_tensor(array):
+        return array.dtype
+    name = str(array.dtype).removeprefix("torch.")
+    return BFLOAT16 if name == "bfloat16" else np.dtype(name)
+
+
 class Place(NamedTuple):
     """A library and a device, with the dtypes of its sums and of its indices."""
 
@@ -89,12 +125,12 @@ class Place(NamedTuple):
         if namespace(array) is xp and compat.device(array) == self.device:
             return xp.astype(array, dtype, copy=False)
         # Narrowed on the host, since the device may lack the wider dtype.
-        bits = (xp.finfo if dtype == self.real else xp.iinfo)(dtype).bits
-        host = np.array(
-            to_host(array), f"{'f' if dtype == self.real else 'i'}{bits // 8}", order="C"
-        )
+        kind, limits = ("f", xp.finfo(dtype)) if dtype == self.real else ("i", xp.iinfo(dtype))
+        host = np.array(to_host(array), f"{kind}{limits.bits // 8}", order="C")
         if compat.is_torch_namespace(xp):
-            return sys.modules["torch"].from_numpy(host).to(self.device, non_blocking=True)
+            # CUDA has read `host` when the call returns. MPS would read it after it is freed.
+            non_blocking = self.device.type != "mps"
+            return sys.modules["torch"].from_numpy(host).to(self.device, non_blocking=non_blocking)
         return xp.asarray(host, device=self.device)
 
     def zeros(self, *shape: int) -> Array:
@@ -144,8 +180,18 @@ def _place(xp: Any, device: Any) -> Place:
     return Place(xp, device, real, info.default_dtypes(device=device)["indexing"])
 
 
+def computing_on(value: object) -> AbstractContextManager[Any]:
+    """`Place.computing` if the value is a dense or sparse array on a GPU, and else nothing."""
+    if type(value).__module__.startswith("cupyx.scipy.sparse"):
+        value = value.data  # type: ignore[attr-defined]
+    return place_of(value).computing() if _is_on_accelerator(value) else nullcontext()
+
+
 def copied(array: Array) -> Array:
-    return namespace(array).asarray(array, copy=True)
+    if isinstance(array, np.ndarray):
+        return np.array(array)
+    with computing_on(array):
+        return namespace(array).asarray(array, copy=True)
 
 
 def writable(array: Array) -> Array:
@@ -183,8 +229,23 @@ def add_at(array: Array, indices: Array, values: Array) -> None:
     """Adds values to a 1-D NumPy, torch or CuPy array; a repeated index adds each of its values."""
     if is_tensor(array):
         array.index_add_(0, indices, values)
+    elif isinstance(array, np.ndarray):
+        np.add.at(array, indices, values)
+    # CuPy's add.at takes only the dtypes that CUDA adds atomically.
+    elif array.dtype == np.bool_:
+        array[indices[values]] = True
+    elif array.dtype == np.int64:
+        sys.modules["cupy"].add.at(array.view(np.uint64), indices, values)
     else:
-        namespace(array).add.at(array, indices, values)
+        sys.modules["cupy"].add.at(array, indices, values)
+
+
+def added_at(array: Array, indices: Array, values: Array) -> Array:
+    """`add_at` on a copy."""
+    if is_tensor(array):
+        return array.index_add(0, indices, values)
+    add_at(result := copied(array), indices, values)
+    return result
 
 
 def mark(flags: Array, indices: Array) -> None:
@@ -193,6 +254,13 @@ def mark(flags: Array, indices: Array) -> None:
         flags.index_fill_(0, indices, True)
     else:
         flags[indices] = True
+
+
+def replace_where(values: Array, flags: Array, number: float) -> Array:
+    """The values with a number where flagged. The flags broadcast to the values' shape."""
+    if is_tensor(values):  # torch.where would first make a tensor of the number.
+        return values.masked_fill(flags, number)
+    return namespace(values).where(flags, number, values)
 
 
 def sum_of_others(field: Array) -> Array:

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from xfscore._core.arrays import Array, place_of, take_rows
+from xfscore._core.arrays import Array, is_tensor, place_of, take_rows
 
 
 class Rows(NamedTuple):
@@ -30,6 +30,10 @@ def sort_by_class(codes: Array, n_classes: int) -> tuple[Array, Array]:
     # Narrow keys halve the passes of a radix sort, or better.
     narrow = xp.int16 if n_classes < 2**15 - 2 else xp.int32
     keys = xp.astype(codes, narrow)
-    order = xp.argsort(keys, stable=True)
+    if is_tensor(keys):
+        keys, order = keys.sort(stable=True)
+    else:
+        order = xp.argsort(keys, stable=True)
+        keys = take_rows(keys, order)
     edges = xp.arange(n_classes + 1, dtype=narrow, device=place.device)
-    return order, xp.searchsorted(take_rows(keys, order), edges)
+    return order, xp.searchsorted(keys, edges)

@@ -17,7 +17,7 @@ from typing import Any, Literal, TypeAlias, get_args
 
 import numpy as np
 
-from xfscore._core.arrays import Array, copied
+from xfscore._core.arrays import Array, copied, put_rows, writable
 from xfscore._core.columns import PortableTransposer, Transposer
 from xfscore._core.extras import imported
 from xfscore._core.matrix import Compressed, Dense, Stored
@@ -104,6 +104,15 @@ def reduce(engine: Engine, reduction: Reduction, X: Dense | Compressed, rows: Ro
     else:
         sums = reduction.reduce_sparse(X, rows)
     return sums if X.positions is None else take_columns(sums, X.positions)
+
+
+def add_in_place(engine: Engine, reduction: Reduction, X: Dense, rows: Rows, sums: Sums) -> Sums:
+    """``sums`` with X added to its first rows, by an engine that has ``add``."""
+    if X.positions is None:
+        return _module(engine, reduction, X).add(reduction, X, rows, sums)
+    classes = slice(0, rows.n_classes)
+    both = reduction.merge(take_classes(sums, classes), reduce(engine, reduction, X, rows))
+    return map_fields(lambda field, new: put_rows(writable(field), classes, new), sums, both)
 
 
 def add(

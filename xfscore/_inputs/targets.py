@@ -1,13 +1,14 @@
 """From y and the weights of a batch to its `Rows`: which rows count, and in which class."""
 
+from math import isfinite
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import array_api_compat as compat
 import numpy as np
 
-from xfscore._core.arrays import HOST, Array, namespace, to_host
+from xfscore._core.arrays import HOST, Array, namespace, replace_where, to_host, to_host_together
 from xfscore._core.rows import Rows
-from xfscore._inputs import Batch, annotated, encoding, labels, tables, vectors
+from xfscore._inputs import Batch, annotated, device_labels, encoding, labels, tables, vectors
 
 # What y is to a score. With "none", it only says which rows ``ignore_index`` leaves out.
 TargetKind: TypeAlias = Literal["classes", "continuous", "none", "classes or none"]
@@ -53,6 +54,10 @@ def read(batch: Batch, kind: TargetKind, ignored: Any, y_offset: float | None) -
     place, n, weights = batch.X.place, batch.X.shape[0], batch.weights
     if n == 0:
         return None
+    has_classes = kind in ("classes", "classes or none")
+    if has_classes and (found := device_labels.survey(batch.y, weights, ignored, place)):
+        tally = Tally(found.rows, found.weight, weighted=weights is not None)
+        return Targets(Rows(found.codes, len(found.classes), weights), found.classes, tally)
     kept = _positive(weights)
     if kind == "continuous":
         return _continuous(batch, ignored, kept, y_offset)
@@ -97,8 +102,8 @@ def _positive(weights: Array | None) -> Array | None:
     if weights is None:
         return None
     xp = namespace(weights)
-    least = float(xp.min(weights))
-    if not (least >= 0 and float(xp.max(weights)) < np.inf):
+    least, most = to_host_together(xp.min(weights), xp.max(weights))
+    if not (least >= 0 and most < np.inf):
         host = to_host(weights)
         row = int((np.isfinite(host) & (host >= 0)).argmin())
         raise ValueError(
@@ -124,7 +129,9 @@ def _continuous(
         else:
             wanted = target != labels.rounded_like(batch.y, float(ignored))
         kept = wanted if kept is None else kept & wanted
-    if not xp.all(is_fine := xp.isfinite(target) if kept is None else xp.isfinite(target) | ~kept):
+    # The sum is the quicker test, but it may overflow.
+    counted = target if kept is None else replace_where(target, ~kept, 0.0)
+    if not isfinite(xp.sum(counted)) and not xp.all(is_fine := xp.isfinite(counted)):
         raise ValueError(
             f"y is NaN, null or infinite in row {to_host(is_fine).argmin()}. Drop the rows "
             "without a target, or give them a sample_weight of 0."
@@ -141,6 +148,14 @@ def _continuous(
         kept = None if kept is None else place.put(kept, place.index) > 0
     targets = _without_classes(batch, kept, target)
     return targets._replace(y_offset=y_offset) if targets and y_offset else targets
+
+
+def unchecked_continuous(batch: Batch, y_offset: float) -> Targets:
+    """The targets where all rows count, without a look at y's values, which may be NaN."""
+    target = vectors.numbers(batch.y, batch.X.place, "y")
+    targets = _without_classes(batch, None, target - y_offset if y_offset else target)
+    assert targets is not None
+    return targets._replace(y_offset=y_offset)
 
 
 def read_label(value: Any, name: str) -> Any:

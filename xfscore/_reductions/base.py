@@ -88,6 +88,9 @@ class Reduction(ABC):
     # and X comes in panels of whole columns: see `_core.columns`.
     mergeable: ClassVar[bool] = True
     takes_negative: ClassVar[bool] = True
+    # Fields whose totals are finite only if `find_fault` finds nothing. With them, a device is
+    # asked once for all checks; see `QuickCheck`.
+    screened: ClassVar[tuple[str, ...]] = ()
 
     def zeros(self, place: Place, n_classes: int, d: int) -> Sums:
         """The sums of no rows."""

@@ -45,6 +45,7 @@ class ComomentReduction(ShiftedReduction):
     fields = Comoments
     shifts = ("shift", "y_shift")
     probe = "sum_z2"
+    screened = ("sum_z2", "y_sum_z2")
     reduce_dense = tiles.reduce
     reduce_sparse = entries.reduce
 

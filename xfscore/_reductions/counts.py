@@ -37,6 +37,7 @@ def _presence(x: Array, weights: Array) -> Array:
 class CountReduction(ShiftedReduction):
     fields = Counts
     probe = "sum_z"
+    screened = ("sum_z", "present")
     takes_negative = False
     reduce_dense = tiles.reduce
     reduce_sparse = entries.reduce

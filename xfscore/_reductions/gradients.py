@@ -1,9 +1,12 @@
-"""The sums as a differentiable function of a tensor X, so that autograd can follow the formulas.
+"""The gradient in a tensor X of anything that is computed from its moments.
 
 The engines have already computed the sums. With the shifts held constant, a row of class c with
 weight w and target t gets the gradient
 
-    w * (g_sum_z[c] + 2 * g_sum_z2[c] * (x - shift[c]) + g_cross * (t - y_shift)).
+    w * (g_sum_z[c] + 2 * g_sum_z2[c] * (x - shift[c]) + g_cross * (t - y_shift)),
+
+a line in x for each class and feature. `attach` lets autograd find those lines from a formula, and
+`along_lines` evaluates them.
 """
 
 from typing import Any, NamedTuple
@@ -18,21 +21,38 @@ from xfscore._inputs import Batch, dense, sparse
 from xfscore._reductions.base import Sums, map_fields
 
 _VARYING = ("sum_z", "sum_z2", "cross")
+# With fewer entries than this, it does not pay to prepare for float32.
+_FEW_ENTRIES = 1 << 14
+# The entries of a block: few enough for the host's cache, or enough to keep a device busy.
+_HOST_BLOCK, _DEVICE_BLOCK = 1 << 17, 1 << 23
 
 
-class _Source(NamedTuple):
-    """What the sums were taken over."""
+class Source(NamedTuple):
+    """What the sums were taken over. No code is negative: those of K..K+2 leave a row out."""
 
-    sums: Any
-    # The code of a row that is left out is K.
     rows: Rows
     omit: bool
-    # Whether some entries are left out, and so may hold anything.
-    leaves_out: bool
-    # How many of X's axes count rows.
-    lead: int
+    # Whether some rows may be left out, and so may hold anything.
+    skips: bool
+    # How many of X's axes count rows. None keeps X in one block, for a compiler to fuse.
+    lead: int | None
     # For the stored values of a sparse X: the row and the column of each.
-    entries: tuple[Tensor, Tensor] | None
+    entries: tuple[Tensor, Tensor] | None = None
+
+
+class Lines(NamedTuple):
+    """The gradient ``w * (level + slope * (x - shift - offset) + cross * target)``.
+
+    ``shift + offset`` is the mean. These four are (K, d), and ``cross`` is (d,).
+    """
+
+    shift: Tensor
+    offset: Tensor
+    level: Tensor
+    slope: Tensor
+    cross: Tensor | None = None
+    # For each feature, about the root of the slope's size, if that is at hand.
+    scale: Tensor | None = None
 
 
 def stored(X: Tensor) -> tuple[Tensor, Tensor | None]:
@@ -43,25 +63,36 @@ def stored(X: Tensor) -> tuple[Tensor, Tensor | None]:
     return X.values(), X.indices()
 
 
-def attach(X: Tensor, batch: Batch, rows: Rows, sums: Any, omit: bool) -> Sums:
-    """The sums of X's rows as tensors whose gradient flows to X; unchanged under ``no_grad``."""
-    if not torch.is_grad_enabled():
-        return sums
-    place, leaves_out = place_of(X), omit or bool((rows.codes < 0).any())
-    sums = map_fields(lambda field: place.put(field, place.real), sums)
+def source_of(
+    X: Tensor, batch: Batch, rows: Rows, omit: bool, own_codes: bool = False
+) -> tuple[Tensor, Source]:
+    """The values that X holds, and what a backward pass needs to know of the batch read from it.
+
+    ``own_codes`` says that the codes are a new tensor on X's device, and that none is negative.
+    """
+    place, n_classes = place_of(X), rows.n_classes
+    # A device is not asked, since that would be a wait.
+    skips = own_codes or not X.is_cpu or bool(rows.codes.min() < 0)
     # Copies, since the caller may write to y or the weights before the backward pass.
-    rows = Rows(
-        place.put(rows.codes % (rows.n_classes + 1), place.index),
-        rows.n_classes,
-        *(
-            v if v is None else place.put(v, place.real).clone()
-            for v in (rows.weights, rows.target)
-        ),
-    )
+    codes = rows.codes if own_codes else place.put(rows.codes % (n_classes + 1), place.index)
+    vectors = (v if v is None else place.put(v, place.real).clone() for v in rows[2:])
     lead = max(X.ndim - len(batch.features.shape), 1)
     values, coordinates = stored(X)
     entries = None if coordinates is None else sparse.from_coordinates(coordinates, X.shape, lead)
-    varying = _Summed.apply(values, _Source(sums, rows, omit, leaves_out, lead, entries))
+    return values, Source(Rows(codes, n_classes, *vectors), omit, skips, lead, entries)
+
+
+def attach(X: Tensor, batch: Batch, rows: Rows, sums: Sums, omit: bool) -> Sums:
+    """The sums of X's rows as tensors whose gradient flows to X; unchanged under ``no_grad``."""
+    if not torch.is_grad_enabled():
+        return sums
+    place = place_of(X)
+    sums = map_fields(lambda field: place.put(field, place.real), sums)
+    return attach_to(*source_of(X, batch, rows, omit), sums)
+
+
+def attach_to(values: Tensor, source: Source, sums: Sums) -> Sums:
+    varying = _Summed.apply(values, source, sums)
     return sums._replace(**dict(zip(_VARYING, varying, strict=False)))
 
 
@@ -69,99 +100,120 @@ class _Summed(torch.autograd.Function):
     """The backward pass uses differentiable operations only, which gives second derivatives."""
 
     @staticmethod
-    def forward(ctx: Any, X: Tensor, source: _Source) -> tuple[Tensor, ...]:
-        ctx.save_for_backward(X)
-        ctx.source, sums = source, source.sums
+    def forward(ctx: Any, values: Tensor, source: Source, sums: Sums) -> tuple[Tensor, ...]:
+        ctx.save_for_backward(values)
+        ctx.source, ctx.sums = source, sums
         # New tensor objects, or the graph would hold its own outputs and never be freed.
         return tuple(getattr(sums, name).detach() for name in _VARYING if name in sums._fields)
 
     @staticmethod
-    def backward(ctx: Any, *upstream: Tensor) -> tuple[Tensor, None]:
-        (X,), source = ctx.saved_tensors, ctx.source
-        n, (classes, d) = len(source.rows.codes), source.sums.shift.shape
-        if source.entries is not None:
-            return _Line(source, False, *upstream).at(X, *source.entries), None
-        # Recorded block by block, a second derivative would copy all of X for each.
-        if n * d < 1 << 16 or torch.is_grad_enabled():
-            line = _Line(source, False, *upstream)
-            return line.at(X.reshape(n, d), slice(None)).reshape(X.shape), None
-        line = _Line(source, X.dtype != torch.float64 and n > 4 * classes, *upstream)
-        # Blocks that stay in the host's cache, or that keep a device busy.
-        height = max((1 << (17 if X.is_cpu else 22)) // d, 1)
-        gradient, top = X.new_empty((n, d)), 0
-        for slab in dense.slabs(X, source.lead, 0, n, height):
-            x = slab.reshape(-1, d)
-            span = slice(top, top := top + len(x))
-            line.at(x, span, out=gradient[span])
-        return gradient.view(X.shape), None
+    def backward(ctx: Any, *upstream: Tensor) -> tuple[Tensor, None, None]:
+        return through_sums(ctx.saved_tensors[0], ctx.source, ctx.sums, *upstream), None, None
 
 
-class _Line:
-    """The gradient as ``level + slope * (x * scale + start)``, with tables by class and feature.
+def through_sums(
+    values: Tensor,
+    source: Source,
+    sums: Sums,
+    g_sum_z: Tensor,
+    g_sum_z2: Tensor,
+    g_cross: Tensor | None = None,
+) -> Tensor:
+    """The gradient of the values, from those of their sums."""
+    offset, slope = sums.sum_z / safe_denominator(sums.count), 2 * g_sum_z2
+    level = torch.addcmul(g_sum_z, slope, offset)
+    if g_cross is not None:
+        # Each feature may have its own y_shift, but the rows' targets need a common one.
+        middle = sums.y_shift[0][sums.count[0].argmax(0, keepdim=True)]
+        level = level + g_cross * (middle - sums.y_shift)
+        target = (source.rows.target - middle).masked_fill(source.rows.codes != 0, 0)
+        unit = safe_denominator(target.abs().max())  # Brings any target into float32's range.
+        source = source._replace(rows=source.rows._replace(target=target / unit))
+        g_cross = g_cross[0] * unit
+    lines = Lines(sums.shift, offset, level, slope, g_cross)
+    return along_lines(values, source, lines)
 
-    ``narrow`` spends some work on the tables, so that float32 serves for the entries.
-    """
 
-    def __init__(
-        self,
-        source: _Source,
-        narrow: bool,
-        level: Tensor,
-        square: Tensor,
-        cross: Tensor | None = None,
-    ) -> None:
-        sums, (codes, n_classes, weights, target) = source.sums, source.rows
-        centre, slope, scale = sums.shift, 2 * square, sums.shift.new_ones(sums.shift.shape[1])
-        dtype = torch.float32 if narrow else centre.dtype
-        if narrow:
+def along_lines(values: Tensor, source: Source, lines: Lines) -> Tensor:
+    """The gradient of each value, in its dtype. It is differentiable, if autograd is recording."""
+    n, (n_classes, d) = source.rows.codes.shape[0], lines.shift.shape
+    if source.entries is not None:
+        return _at(_Tables.of(lines, source, False), source, values, *source.entries)
+    # Recorded block by block, a second derivative would copy all of X for each.
+    is_recorded = torch.is_grad_enabled()
+    pays = n * d >= _FEW_ENTRIES and n > 4 * n_classes
+    tables = _Tables.of(lines, source, values.dtype != torch.float64 and pays and not is_recorded)
+    height = max((_HOST_BLOCK if values.is_cpu else _DEVICE_BLOCK) // d, 1)
+    if source.lead is None or is_recorded or n <= height:
+        return _at(tables, source, values.reshape(n, d), slice(None)).reshape(values.shape)
+    gradient, top = values.new_empty((n, d)), 0
+    for slab in dense.slabs(values, source.lead, 0, n, height):
+        x = slab.reshape(-1, d)
+        span = slice(top, top := top + len(x))
+        _at(tables, source, x, span, out=gradient[span])
+    return gradient.view(values.shape)
+
+
+class _Tables(NamedTuple):
+    """The lines as ``level + slope * (x - centre) * scale``, in the dtype of the arithmetic."""
+
+    # The centre, the level and the slope, as (K, 3, d), and rows of zeros for the other codes.
+    by_class: Tensor
+    scale: Tensor | None
+    cross: Tensor | None
+
+    @classmethod
+    def of(cls, lines: Lines, source: Source, in_float32: bool) -> "_Tables":
+        shift, offset, level, slope, cross, scale = lines
+        if in_float32 and shift.dtype == torch.float64:
             # Around the rounded mean of its class, x loses no digits to an offset.
-            centre = (
-                (sums.shift + sums.sum_z / safe_denominator(sums.count)).float().to(centre.dtype)
-            )
-            level = level + slope * (centre - sums.shift)
-            # The slope goes with 1 / variance, which float32 may not hold. A power of two hands
-            # half of its exponent to x, and rounds nothing.
-            scale = slope.abs().amax(0).log2().nan_to_num(0, 0, 0).div(2).round()
-            scale = scale.clamp(-126, 126).exp2()
-            centre, slope = centre * scale, slope / scale
-        if cross is not None and target is not None:
-            # Each feature may have its own y_shift, but the rows' targets need a common one.
-            middle = sums.y_shift[0, sums.count[0].argmax()]
-            level = level + cross * (middle - sums.y_shift)
-            target = torch.where(codes == 0, target - middle, 0)
-            unit = safe_denominator(target.abs().max())  # Brings any target into float32's range.
-            self.cross, target = (cross[0] * unit).to(dtype), (target / unit).to(dtype)
-        tables = torch.stack([-centre, slope, level]).to(dtype)
-        if source.leaves_out:
-            tables = torch.nn.functional.pad(tables, (0, 0, 0, 1))
-        self.tables, self.scale, self.source = tables.unbind(), scale.to(dtype), source
-        self.rows = Rows(codes, n_classes, None if weights is None else weights.to(dtype), target)
+            mean = shift + offset
+            centre = mean.float()
+            level = torch.addcmul(level, slope, centre - mean)
+            # The slope goes with 1 / variance, which float32 may not hold. x takes half of it.
+            if scale is None:
+                scale = safe_denominator(slope.abs().amax(0)).sqrt().clamp(2.0**-126, 2.0**126)
+            tables, scale = torch.stack([centre, level, slope / scale], 1).float(), scale.float()
+        else:
+            level = torch.addcmul(level, slope, offset, value=-1)
+            tables, scale = torch.stack([shift, level, slope], 1), None
+        if source.skips:
+            tables = torch.nn.functional.pad(tables, (0, 0, 0, 0, 0, 3))
+        return cls(tables, scale, None if cross is None else cross.to(tables.dtype))
 
-    def at(self, x: Tensor, row: Any, column: Any = None, out: Any = None) -> Tensor:
-        """The gradient of a block of rows, or of single entries with their rows and columns."""
-        codes, _, weights, target = self.rows.take(row)
-        block = column is None
-        if block:
-            weights, target = (v if v is None else v[:, None] for v in (weights, target))
-            column = slice(None)
 
-        def spread(table: Tensor) -> Tensor:
-            if not block:
-                return table[codes, column]
-            return table.index_select(0, codes) if len(table) > 1 else table
+def _at(
+    tables: _Tables, source: Source, x: Tensor, row: Any, column: Any = None, out: Any = None
+) -> Tensor:
+    """The gradient of a block of rows, or of single entries with their rows and columns."""
+    codes, _, weights, target = source.rows.take(row)
+    dtype, is_block = tables.by_class.dtype, column is None
+    if not is_block:
+        picked = tables.by_class[codes, :, column]
+    elif len(tables.by_class) > 1:
+        picked = tables.by_class.index_select(0, codes)
+    else:
+        picked = tables.by_class
+    centre, level, slope = picked.unbind(1)
 
-        # In place, with one temporary at a time: the allocator would hand several back to the
-        # system after each block, and their page faults cost more than the arithmetic.
-        start, slope, level = self.tables
-        direct = out is not None and out.dtype == start.dtype
-        gradient = torch.addcmul(spread(start), x, self.scale[column], out=out if direct else None)
-        if self.source.leaves_out:
-            gradient.nan_to_num_(0, 0, 0)
-        gradient.mul_(spread(slope)).add_(spread(level))
-        if target is not None:
-            gradient.addcmul_(target, self.cross[column])
-        if weights is not None:
-            gradient.mul_(weights)
-        if self.source.omit:
-            gradient.masked_fill_(x.isnan(), 0)
-        return gradient.to(x.dtype) if out is None or direct else out.copy_(gradient)
+    def by_row(vector: Tensor) -> Tensor:
+        return vector.to(dtype)[:, None] if is_block else vector.to(dtype)
+
+    # In place: the allocator would hand several temporaries back to the system after each block,
+    # and their page faults cost more than the arithmetic.
+    writes_out = out is not None and out.dtype == dtype
+    gradient = torch.sub(x, centre, out=out if writes_out else None)
+    if tables.scale is not None:
+        gradient.mul_(tables.scale)
+    if source.skips or source.omit:
+        gradient.nan_to_num_(0, 0, 0)
+    gradient = torch.addcmul(
+        level, gradient, slope, out=None if torch.is_grad_enabled() else gradient
+    )
+    if tables.cross is not None:
+        gradient.addcmul_(by_row(target), tables.cross if is_block else tables.cross[column])
+    if weights is not None:
+        gradient.mul_(by_row(weights))
+    if source.omit:
+        gradient.masked_fill_(x.isnan(), 0)
+    return gradient.to(x.dtype) if out is None or writes_out else out.copy_(gradient)

@@ -44,6 +44,7 @@ class Moments(NamedTuple):
 class MomentReduction(ShiftedReduction):
     fields = Moments
     probe = "sum_z2"
+    screened = ("sum_z2",)
     reduce_dense = tiles.reduce
     reduce_sparse = entries.reduce
 

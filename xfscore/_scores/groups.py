@@ -4,8 +4,10 @@ Denominators are made safe before they divide, so that gradients are zero, not N
 features.
 """
 
+from math import inf
+
 from xfscore._core.arithmetic import at_heaviest, safe_denominator
-from xfscore._core.arrays import Array, namespace, to_host
+from xfscore._core.arrays import Array, namespace, replace_where, to_host
 from xfscore._reductions.counts import Counts
 from xfscore._reductions.moments import Moments
 from xfscore._scores.classes import SCALE_WEIGHTS
@@ -44,9 +46,9 @@ def sample_variance(count: Array, scatter: Array) -> Array:
 
 def ratio(size: Array, spread: Array) -> Array:
     """The quotient of values that are not negative: 0 / 0 is 0, and all else over 0 is infinite."""
-    xp, is_flat = namespace(spread), spread == 0
-    quotient = size / xp.where(is_flat, xp.inf, spread)
-    return xp.where(is_flat & (size > 0), xp.inf, quotient)
+    is_flat = spread == 0
+    quotient = size / replace_where(spread, is_flat, inf)
+    return replace_where(quotient, is_flat & (size > 0), inf)
 
 
 def check_weights(data: Summary, sums: Moments) -> None:

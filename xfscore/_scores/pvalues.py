@@ -5,7 +5,7 @@ from functools import cache
 
 import numpy as np
 
-from xfscore._core.arrays import Array, place_of, to_host
+from xfscore._core.arrays import Array, place_of, to_host, to_host_together
 from xfscore._core.extras import imported
 from xfscore._core.threads import run_all, spans
 
@@ -64,8 +64,9 @@ def benjamini_hochberg(pvalues: Array) -> Array:
 def _tail(survival: Callable[..., np.ndarray], statistic: Array, *dofs: Array) -> Array:
     """``survival(*dofs, |statistic|)``, on the statistic's device."""
     place = place_of(statistic)
-    size = np.abs(to_host(statistic), dtype=np.float64)
-    given = [to_host(dof).astype(np.float64, copy=False) for dof in dofs]
+    statistic, *given = to_host_together(statistic, *dofs)
+    size = np.abs(statistic, dtype=np.float64)
+    given = [dof.astype(np.float64, copy=False) for dof in given]
     if size.size < 4 * _PIECES * _POINTS:
         return place.put(survival(*given, size), place.real)
     flat = size.reshape(-1)

@@ -1,7 +1,7 @@
 """Scores of the linear relation between each feature and a continuous target."""
 
 from xfscore._core.arithmetic import safe_denominator
-from xfscore._core.arrays import Array, namespace
+from xfscore._core.arrays import Array, namespace, replace_where
 from xfscore._reductions.comoments import ComomentReduction, Comoments
 from xfscore._scores import pvalues
 from xfscore._scores.record import score
@@ -28,9 +28,9 @@ def _correlation(data: Summary, sums: Comoments, center: bool, force_finite: boo
         xy = xy / unit / y_unit + sums.count * mean * y_mean
     is_flat = (xx == 0) | (yy == 0)
     # Two roots, since the product of the two sums of squares would overflow first.
-    r = xy / xp.sqrt(xp.where(is_flat, 1.0, xx)) / xp.sqrt(xp.where(is_flat, 1.0, yy))
-    r = xp.where(xp.abs(r) > 1, xp.sign(r), r)
-    return xp.where(is_flat, 0.0 if force_finite else xp.nan, r)[0, :]
+    r = xy / xp.sqrt(safe_denominator(xx)) / xp.sqrt(safe_denominator(yy))
+    r = replace_where(replace_where(r, r > 1, 1.0), r < -1, -1.0)
+    return replace_where(r, is_flat, 0.0 if force_finite else xp.nan)[0, :]
 
 
 def _unit(mean: Array, scatter: Array) -> Array:
@@ -100,11 +100,11 @@ def f_regression(data: Summary, *, center: bool = True, force_finite: bool = Tru
         size = xp.abs(_correlation(data, sums, center, force_finite))
         residual_dof = sums.count[0, :] - n_parameters
         statistic = size * size / ((1 - size) * (1 + size)) * residual_dof
-        statistic = xp.where(size >= PERFECT, largest, statistic)
+        statistic = replace_where(statistic, size >= PERFECT, largest)
         if data.omit:
             statistic = xp.where(residual_dof > 0, statistic, 0.0)
         return statistic, safe_denominator(residual_dof)
 
     statistic, residual_dof = data.evaluate(formula)
-    unbounded = xp.where(statistic == largest, xp.inf, statistic)
+    unbounded = replace_where(statistic, statistic == largest, xp.inf)
     return TestResult(statistic, pvalues.f_tail(unbounded, 1.0, residual_dof))

@@ -13,26 +13,30 @@ from collections.abc import Callable
 import numpy as np
 
 from xfscore._core.arithmetic import safe_denominator
-from xfscore._core.arrays import Array, namespace, to_host
+from xfscore._core.arrays import Array, namespace, replace_where
 from xfscore._reductions.moments import Moments
 from xfscore._scores.groups import n_groups
 from xfscore._scores.summary import Summary
 
 # Classes that differ in size by less than this factor vote much as in `fisher_score`.
 _UNEVEN = 3
+# Scores that a device sends sooner than it finds their maximum.
+_FEW_SCORES = 1 << 16
 
 
 def evaluate_and_warn(data: Summary, formula: Callable[[Moments], Array]) -> Array:
     """The F-scores that the formula gives."""
     if data.omit:
         return _warn_of_columns(data, formula)
-    scores, classes = data.evaluate(formula), data.classes or []
+    classes = data.classes or []
     if len(classes) == 2:  # Both votes follow the same difference of means.
-        return scores
-    sizes = data.class_sizes()
+        return data.evaluate(formula)
+    scores, (sizes, top) = data.evaluate_and_fetch(
+        formula, lambda scores, count: (count[:, 0], _for_best(scores))
+    )
     least, d = sizes.argmin(), scores.shape[0]
     is_uneven = _UNEVEN * sizes[least] * len(classes) < data.tally.weight
-    if is_uneven and _best(scores) < _noise(sizes[:, None], d)[0]:
+    if is_uneven and _best(top) < _noise(sizes[:, None], d)[0]:
         _warn(
             f"Class {classes[least]!r} has {sizes[least]:g} rows and the largest has "
             f"{sizes.max():g}. fscore gives each class one vote, and the noise of this one can "
@@ -51,10 +55,11 @@ def _warn_of_columns(data: Summary, formula: Callable[[Moments], Array]) -> Arra
         can_score = (n_groups(count) > 1) & (xp.sum(count, axis=0) > n_groups(count))
         return formula(sums), xp.where(can_score, least, xp.nan), _noise(count, d)
 
-    scores, least, noise = data.evaluate(with_noise)
-    least, noise = to_host(least), to_host(noise)
+    (scores, _, _), (top, least, noise) = data.evaluate_and_fetch(
+        with_noise, lambda three, _: three
+    )
     usual = data.tally.weight / n_classes if n_classes > 2 else np.fmax.reduce(least)
-    columns = np.flatnonzero((_UNEVEN * least < usual) & (_best(scores) < noise))
+    columns = np.flatnonzero((_UNEVEN * least < usual) & (_best(top) < noise))
     if len(columns):
         _warn(
             f"Without the omitted rows, a class has as few as {least[columns].min():g} in "
@@ -74,10 +79,17 @@ def _noise(count: Array, d: int) -> Array:
     return peak / safe_denominator(n_groups(count))
 
 
-def _best(scores: Array) -> float:
+def _for_best(scores: Array) -> Array:
+    """What `_best` needs of the scores: of very many on a device, only the largest finite one."""
+    if isinstance(scores, np.ndarray) or scores.shape[0] <= _FEW_SCORES:
+        return scores
+    xp = namespace(scores)
+    return xp.max(replace_where(scores, ~(scores < xp.inf), 0.0), keepdims=True)
+
+
+def _best(scores: np.ndarray) -> float:
     """The largest finite score; infinite if none is above 0, since nothing is ranked then."""
-    host = to_host(scores)
-    return float(host.max(initial=0, where=np.isfinite(host))) or math.inf
+    return float(scores.max(initial=0, where=np.isfinite(scores))) or math.inf
 
 
 def _warn(message: str) -> None:

@@ -13,14 +13,14 @@ from typing import Any
 import numpy as np
 
 from xfscore import _engines
-from xfscore._core.arrays import Array, Place, place_of, to_host
+from xfscore._core.arrays import Array, Place, place_of, to_host_together
 from xfscore._core.forks import delaying_fork
 from xfscore._core.matrix import Compressed, Dense
 from xfscore._core.panels import cut, map_panels
 from xfscore._inputs import Batch, Features
 from xfscore._inputs.targets import Tally, Targets
 from xfscore._reductions.base import Fault, Reduction, Sums, panels_of, take_columns, widest_panel
-from xfscore._state.checks import check_fits, check_memory, refusal
+from xfscore._state.checks import QuickCheck, check_fits, check_memory, refusal
 from xfscore._state.settings import Settings
 from xfscore._state.snapshot import Snapshot
 
@@ -59,10 +59,6 @@ class Summary:
         """Whether NaN is left out, so that each feature has its own counts and may lack classes."""
         return self.settings.reduction.omit
 
-    def class_sizes(self) -> np.ndarray:
-        """The weight of each class, after `evaluate` and where nothing is omitted."""
-        return to_host(self._count)[:, 0]
-
     def at_most(self, weight: Array, limit: float) -> Array:
         """``weight <= limit``, where weights that were scaled to that sum may have been rounded."""
         if self.tally.weighted:
@@ -75,6 +71,40 @@ class Summary:
         The formula gets the sums of some features, and keeps the features on the last axis of its
         results. In one call, each evaluation is a pass over X.
         """
+        return self.evaluate_and_fetch(formula, lambda values, count: ())[0]
+
+    def evaluate_and_fetch(
+        self, formula: Callable[[Any], Any], wanted: Callable[[Any, Array], Sequence[Array]]
+    ) -> tuple[Any, list[np.ndarray]]:
+        """`evaluate`, and on the host what ``wanted`` makes of its result and of ``count``.
+
+        A device is waited for once, for those arrays and the checks together, if the sums are one
+        panel and have no fault. Where NaN is omitted, ``count`` is that of some features only.
+        """
+        if len(self.panels) > 1 or self.place.xp is np or not self.reduction.screened:
+            values = self._evaluate_panels(formula, self.sums_of)
+        else:
+            sums = self.sums_of(self.panels[0])
+            if quick := self._quick_check(sums):
+                values = formula(self._attached(sums))
+                if (fetched := quick.run(*wanted(values, sums.count))) is not None:
+                    return values, fetched
+            values = self._evaluate_panels(formula, lambda panel: sums)
+        return values, to_host_together(*wanted(values, self._count))
+
+    def _attached(self, sums: Sums) -> Sums:
+        return sums if self.attach_graph is None else self.attach_graph(sums)
+
+    def _quick_check(self, sums: Sums) -> QuickCheck | None:
+        if self.check_range:
+            return QuickCheck.of(self.reduction, sums, self.tally.weight)
+        if self.check_values and self.settings.nan_policy != "propagate":
+            return QuickCheck.of(self.reduction, sums, None)
+        return None
+
+    def _evaluate_panels(
+        self, formula: Callable[[Any], Any], sums_of: Callable[[slice], Sums]
+    ) -> Any:
         faults: list[tuple[int, Fault]] = []
 
         def in_cache(sums: Sums, start: int, panel: slice) -> Sequence[Array]:
@@ -84,12 +114,12 @@ class Summary:
                 faults.append((start + panel.start, fault))
             if faults:  # The other panels are only searched for the columns that share the fault.
                 return ()
-            values = formula(sums if self.attach_graph is None else self.attach_graph(sums))
+            values = formula(self._attached(sums))
             values = values if isinstance(values, tuple) else (values,)
             return values if is_usable is None else _with_nan(values, is_usable)
 
         def in_memory(panel: slice) -> Sequence[Array]:
-            sums = self.sums_of(panel)
+            sums = sums_of(panel)
             if panel.start == 0:
                 self._count = sums.count
             # A graph is attached to the sums of all columns at once.

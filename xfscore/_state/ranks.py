@@ -4,8 +4,17 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import array_api_compat as compat
+
 from xfscore._core.arrays import Array, is_tensor
 from xfscore._core.extras import require
+
+
+def _gpu(array: Array) -> int:
+    """The number of the GPU that holds a tensor or a CuPy array; 0 for anything else."""
+    if compat.is_cupy_array(array):
+        return array.device.id
+    return array.device.index if is_tensor(array) and array.is_cuda else 0
 
 
 class Ranks:
@@ -26,8 +35,7 @@ class Ranks:
         self.device = torch.device("cpu")
         if "cpu:" not in self.dist.get_backend_config(group):
             bound = (group or self.dist.group.WORLD).bound_device_id
-            own = state.device.index if is_tensor(state) and state.is_cuda else 0
-            self.device = bound or torch.device("cuda", torch.cuda.current_device() or own)
+            self.device = bound or torch.device("cuda", torch.cuda.current_device() or _gpu(state))
 
     @contextmanager
     def talking(self) -> Iterator[None]:

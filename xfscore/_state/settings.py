@@ -3,6 +3,7 @@
 from typing import Any, Literal, NamedTuple, TypeAlias, get_args
 
 from xfscore import _inputs
+from xfscore._core.arrays import computing_on
 from xfscore._core.choices import check_choice
 from xfscore._engines import ENGINES, Engine
 from xfscore._inputs import Batch, targets
@@ -47,7 +48,8 @@ class Settings(NamedTuple):
     def read_batch(self, X: Any, y: Any, sample_weight: Any) -> Batch:
         if y is None and self.target in ("classes", "continuous"):
             raise ValueError("y is None. Pass a label or target for each row of X.")
-        return _inputs.read(X, y, sample_weight, self.engine in ("portable", "triton"))
+        with computing_on(X):
+            return _inputs.read(X, y, sample_weight, self.engine in ("portable", "triton"))
 
     def read_targets(self, batch: Batch, y_offset: float | None = None) -> Targets | None:
         """The batch's targets; None if none of its rows counts."""

@@ -16,7 +16,7 @@ from xfscore import _engines
 from xfscore._core.arrays import Array, Place, copied, place_of, put_rows, writable
 from xfscore._core.rows import Rows
 from xfscore._inputs import Batch, Features
-from xfscore._inputs.targets import Tally, Targets
+from xfscore._inputs.targets import Tally, Targets, unchecked_continuous
 from xfscore._reductions.base import Sums, map_fields, merge_by_panels, moved_to, take_classes
 from xfscore._state import deferred
 from xfscore._state.checks import check_memory, check_values
@@ -68,7 +68,8 @@ def _put_classes(slots: Array, new: Sums, sums: Sums) -> Sums:
 def copy(state: State) -> State:
     """A state that shares nothing that can change."""
     sums = state.sums and map_fields(copied, state.sums)
-    return apply_patch(state._replace(class_index=state.class_index.copy(), sums=sums))
+    index, unchecked = state.class_index.copy(), state.deferred and deferred.copy(state.deferred)
+    return apply_patch(state._replace(class_index=index, sums=sums, deferred=unchecked))
 
 
 def add_batch(state: State, batch: Batch) -> State:
@@ -81,10 +82,27 @@ def add_batch(state: State, batch: Batch) -> State:
         if engine == "triton" and deferred.is_possible(settings, state.deferred, batch):
             unchecked = deferred.add(settings, state.deferred, batch, engine)
             return state._replace(features=features, deferred=unchecked)
+        batch = batch._replace(features=features)
+        if engine == "triton" and _sums_show_bad_y(settings, batch):
+            return _add_unchecked_y(state, batch, engine)
         targets = settings.read_targets(batch, None if state.sums is None else state.y_offset)
-        if targets is None:
-            return state
-        return add_targets(state, batch._replace(features=features), targets, engine)
+        return state if targets is None else add_targets(state, batch, targets, engine)
+
+
+def _sums_show_bad_y(settings: Settings, batch: Batch) -> bool:
+    """Whether every entry of a continuous y enters the sums, so that NaN there is refused."""
+    drops_rows = batch.weights is not None or settings.ignore_index is not None
+    return settings.target == "continuous" and not (drops_rows or settings.reduction.omit)
+
+
+def _add_unchecked_y(state: State, batch: Batch, engine: _engines.Engine) -> State:
+    """Spares the wait for a check of y, which is made only if the sums are refused."""
+    try:
+        return add_targets(state, batch, unchecked_continuous(batch, state.y_offset), engine)
+    except ValueError as error:
+        refused = error
+    state.settings.read_targets(batch)
+    raise refused
 
 
 def add_targets(state: State, batch: Batch, targets: Targets, engine: _engines.Engine) -> State:
@@ -159,7 +177,7 @@ def check_deferred(state: State) -> State:
     """The state with its deferred batches checked and added, which waits for their device."""
     if state.deferred is None or state.features is None:
         return state
-    place = place_of(state.deferred.labels)
+    place = place_of(state.deferred.weights)
     with place.computing():
         part = deferred.check(state.settings, state.deferred, state.features)
     return add_snapshot(state._replace(deferred=None), part, place)

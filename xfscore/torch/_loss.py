@@ -1,28 +1,31 @@
-"""The F-score in a form that is safe to train on."""
+"""The F-score in a form that is safe to train on.
+
+A training step calls it on a small batch, where each operation and each wait for the device shows.
+So its gradient is written out, and under ``torch.compile`` the pass over X is one operator.
+"""
 
 from math import inf
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from xfscore._core.arrays import namespace, untraced
+from xfscore._core.arithmetic import at_heaviest
+from xfscore._core.arrays import untraced
 from xfscore._engines import Engine
 from xfscore._reductions import gradients
-from xfscore._reductions.base import map_fields
-from xfscore._reductions.moments import MomentReduction, Moments
-from xfscore._scores import summary
-from xfscore._scores.anova import Spread
-from xfscore._scores.classes import reject_continuous_y
-from xfscore._state.settings import NanPolicy, Settings
+from xfscore._reductions.moments import Moments
+from xfscore._state.settings import NanPolicy
+from xfscore.torch import _moments
 
 
-@untraced
 def fscore_loss(
     X: Tensor,
     y: Any,
     *,
     eps: float = 1e-6,
+    classes: Any = None,
+    sample_weight: Any = None,
     ignore_index: Any = -100,
     nan_policy: NanPolicy = "raise",
     engine: Engine | None = None,
@@ -41,6 +44,12 @@ def fscore_loss(
         The class of each row. With several axes, they are X's leading axes.
     eps : float
         A positive variance, below which a feature counts as constant. It bounds the gradient.
+    classes : collection of labels, optional
+        All labels that may occur, such as ``range(10)``. With integers here and in y, the loss
+        compiles as one graph, and under ``nan_policy="propagate"`` it does not wait for a GPU.
+        What would have been refused then makes it NaN.
+    sample_weight : array-like of y's shape, optional
+        How many times each row counts.
     ignore_index : label, optional
         Rows with this label are left out, whatever they hold.
     nan_policy : {"raise", "propagate", "omit"}
@@ -67,29 +76,96 @@ def fscore_loss(
         raise TypeError(f"X is a {type(X).__name__}. Pass a tensor, or use xfscore.fscore.")
     if not 0 < eps < inf:
         raise ValueError(f"eps={eps!r} leaves constant features undefined. Pass a positive number.")
-    settings = Settings.read(
-        MomentReduction, "classes", nan_policy=nan_policy, ignore_index=ignore_index, engine=engine
-    )
-    dtype, batch = torch.promote_types(X.dtype, torch.float32), settings.read_batch(X, y, None)
-    targets = settings.read_targets(batch)
-    if targets is None:
-        return gradients.stored(X)[0][:0].sum(dtype=dtype)
-    # A batch of integer labels may well hold few rows of each class.
-    if targets.classes and isinstance(targets.classes[0], float):
-        reject_continuous_y(targets.classes, targets.tally)
-    data = summary.of_batch(settings, batch, targets, X if X.requires_grad else None)
+    request = _moments.Request(X, y, sample_weight, classes, ignore_index, nan_policy, engine)
+    dtype = torch.promote_types(X.dtype, torch.float32)
+    if torch.compiler.is_compiling() and _moments.is_traceable(request):
+        return _Terms.of(_moments.traced(request), eps, sample_weight is not None).loss(dtype)
+    return _eager(request, eps, dtype)
 
-    def formula(sums: Moments) -> tuple[Any, Any]:
-        xp, has_several = namespace(sums.count), sums.count > 1
-        some_empty = data.omit or not xp.all(has_several)
-        if some_empty:
-            sums = map_fields(lambda field: xp.where(has_several, field, 0.0), sums)
-        between, within = Spread.of(sums, some_empty).unweighted()
-        return (within + eps) / (between + within + eps), sums.count
 
-    with data.place.computing():
-        losses, count = data.evaluate(formula)
-    xp = namespace(count)
-    if xp.count_nonzero(xp.any(count > 1, axis=1)) < 2:
-        return gradients.stored(X)[0][:0].sum(dtype=dtype)
-    return torch.as_tensor(losses.mean(), dtype=dtype, device=X.device)
+@untraced
+def _eager(request: _moments.Request, eps: float, dtype: torch.dtype) -> Tensor:
+    found = _moments.eager(request)
+    if found is None:
+        return gradients.stored(request.X)[0][:0].sum(dtype=dtype)
+    return _Loss.apply(*found, eps, dtype)
+
+
+class _Terms(NamedTuple):
+    """The steps from the moments to the loss. A class has a vote if it has more than one row."""
+
+    # For each class: whether it has no vote, and its size n_c and n_c - 1, both infinite if so.
+    is_small: Tensor
+    size: Tensor
+    dof: Tensor
+    # For each class and feature: m_c - shift, and m_c - m, which is 0 without a vote.
+    offset: Tensor
+    deviation: Tensor
+    # For each feature: the rows in classes with a vote, B + W + eps, and its loss.
+    n: Tensor
+    total: Tensor
+    losses: Tensor
+    # Whether at least two classes have a vote.
+    compares: Tensor
+
+    @classmethod
+    def of(cls, sums: Moments, eps: float, weighted: bool) -> "_Terms":
+        is_small = sums.count <= _moments.single_row(sums.count, weighted)
+        size = sums.count.masked_fill(is_small, inf)
+        # Next to nothing, rather than 0, keeps n a safe denominator.
+        count = sums.count.masked_fill(is_small, torch.finfo(size.dtype).tiny)
+        n, offset, dof = count.sum(0), sums.sum_z / size, size - 1
+        # The shifts are subtracted first, so that a large offset takes no digits.
+        centred = sums.shift - at_heaviest(count, sums.shift) + offset
+        deviation = torch.addcdiv(centred, (count * centred).sum(0), n, value=-1)
+        deviation = deviation.masked_fill(is_small, 0)
+        scatter = torch.addcmul(sums.sum_z2, sums.sum_z, offset, value=-1)
+        between, within = (deviation * deviation).sum(0), (scatter / dof).sum(0) + eps
+        total = between + within
+        never_votes = is_small if is_small.shape[1] == 1 else is_small.all(1)
+        compares = never_votes.sum() < len(size) - 1
+        return cls(is_small, size, dof, offset, deviation, n, total, within / total, compares)
+
+    def loss(self, dtype: torch.dtype) -> Tensor:
+        return self.losses.mean(dtype=dtype) * self.compares
+
+    def lines(self, shift: Tensor, upstream: Tensor, eps: float) -> gradients.Lines:
+        """The gradient, by the chain rule. For a row x of class c, and with T = B + W + eps:
+
+        - the loss has the derivatives (1 - loss) / T in W, and -loss / T in B;
+        - W has 2 (x - m_c) / (n_c - 1) in x;
+        - B has 2 ((m_c - m) / n_c - sum_k (m_k - m) / n) in x.
+        """
+        common = upstream * self.compares * (2 / len(self.total)) / self.total
+        by_between = self.losses * common
+        slope = (common - by_between) / self.dof
+        pull = torch.addcdiv(self.deviation.sum(0) / self.n, self.deviation, self.size, value=-1)
+        level = (by_between * pull).masked_fill(self.is_small, 0)
+        # With such an eps, float32 holds the scale.
+        scale = self.total.rsqrt() if eps > 1e-70 else None
+        return gradients.Lines(shift, self.offset, level, slope, scale=scale)
+
+
+class _Loss(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any,
+        values: Tensor,
+        source: gradients.Source,
+        sums: Moments,
+        eps: float,
+        dtype: torch.dtype,
+    ) -> Tensor:
+        ctx.save_for_backward(values)
+        ctx.source, ctx.sums, ctx.eps = source, sums, eps
+        ctx.terms = _Terms.of(sums, eps, source.rows.weights is not None)
+        return ctx.terms.loss(dtype)
+
+    @staticmethod
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None, None, None, None]:
+        (values,), source, terms = ctx.saved_tensors, ctx.source, ctx.terms
+        if torch.is_grad_enabled():  # A second derivative follows the terms back to X.
+            sums = gradients.attach_to(values, source, ctx.sums)
+            terms = _Terms.of(sums, ctx.eps, source.rows.weights is not None)
+        lines = terms.lines(ctx.sums.shift, upstream, ctx.eps)
+        return gradients.along_lines(values, source, lines), None, None, None, None

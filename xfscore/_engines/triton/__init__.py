@@ -55,8 +55,8 @@ def _device_obstacle(index: int) -> str | None:
     torch, triton = sys.modules["torch"], sys.modules["triton"]
     if torch.version.cuda is None or not torch.cuda.is_available():
         return "it needs a build of torch that can use this CUDA device"
-    if (capability := torch.cuda.get_device_capability(index)) < (8, 0):
-        return "it needs compute capability 8.0 or more, not {}.{}".format(*capability)
+    if (capability := torch.cuda.get_device_capability(index)) < (7, 5):
+        return "it needs compute capability 7.5 or more, not {}.{}".format(*capability)
     if not (os.environ.get("CC") or shutil.which("gcc") or shutil.which("clang")):
         return "it needs a C compiler: gcc, clang, or one named by CC"
     try:

@@ -1,6 +1,8 @@
 """Launches the kernels of shifted sums, without waiting for the device."""
 
-from xfscore._core.arrays import Array, Place, is_tensor
+from itertools import accumulate
+
+from xfscore._core.arrays import HOST, Array, Place, copied, is_tensor
 from xfscore._core.matrix import Dense
 from xfscore._core.rows import Rows, sort_by_class
 from xfscore._engines.triton import kernels, plan
@@ -13,18 +15,34 @@ MERGED_COLUMNS = 256
 
 
 def reduce(reduction: Reduction, X: Dense, rows: Rows) -> Sums:
-    return add(reduction, X, rows, reduction.zeros(X.place, rows.n_classes, X.shape[1]))
+    n_classes, d = rows.n_classes, X.shape[1]
+    widths = [field.shape[1] for field in reduction.zeros(HOST, 0, d)]
+    *fields, no_count = _zeros(X.place, n_classes, [*widths, 1])
+    return add(reduction, X, rows, reduction.fields(*fields), no_count)
 
 
-def add(reduction: Reduction, X: Dense, rows: Rows, sums: Sums) -> Sums:
+def _zeros(place: Place, n_classes: int, widths: list[int]) -> list[Array]:
+    """Matrices of zeros from one allocation, each aligned as if it had its own."""
+    starts = [0, *accumulate(-(-n_classes * width // 32) * 32 for width in widths)]
+    memory = place.zeros(starts[-1])
+    return [
+        memory[start : start + n_classes * width].reshape(n_classes, width)
+        for start, width in zip(starts, widths, strict=False)
+    ]
+
+
+def add(reduction: Reduction, X: Dense, rows: Rows, sums: Sums, count: Array = None) -> Sums:
+    """``count`` is a copy of ``sums.count``, if one is at hand."""
     sums = map_fields(packed, sums)
     for span, block in X.all_blocks():
         local = rows if block.shape == X.shape else rows.take(span)
-        add_block(block, X.place, local, reduction, sums)
+        add_block(block, X.place, local, reduction, sums, None if span.start else count)
     return sums
 
 
-def add_block(X: Array, place: Place, rows: Rows, reduction: Reduction, sums: Sums) -> None:
+def add_block(
+    X: Array, place: Place, rows: Rows, reduction: Reduction, sums: Sums, count: Array = None
+) -> None:
     """Adds the rows of a strided matrix to contiguous sums."""
     xp, (n, d), classes, origin = place.xp, X.shape, rows.n_classes, pointer(X)
     codes, weights, target = (
@@ -37,7 +55,8 @@ def add_block(X: Array, place: Place, rows: Rows, reduction: Reduction, sums: Su
     pieces = cut.pieces(n, classes)
     listing, bounds = (codes, codes) if cut.scan else sort_by_class(codes, classes)
     parts = xp.empty((pieces, len(sums), d), dtype=place.real, device=place.device)
-    earlier = sums.count if reduction.omit else xp.asarray(sums.count, copy=True)
+    # A count that all columns share is read from a copy, since one program writes it.
+    earlier = sums.count if reduction.omit else copied(sums.count) if count is None else count
     shared = {
         "parts": pointer(parts),
         "bounds": pointer(bounds),

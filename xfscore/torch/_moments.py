@@ -1,0 +1,209 @@
+"""The moments of a training batch, as tensors through which a gradient can flow to X."""
+
+from functools import lru_cache
+from math import nan, prod
+from operator import index
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from xfscore import _engines
+from xfscore._core.arrays import place_of, replace_where
+from xfscore._core.rows import Rows
+from xfscore._inputs import Batch, known_classes, leading_axes
+from xfscore._inputs.known_classes import IGNORED, KnownClasses
+from xfscore._reductions import gradients
+from xfscore._reductions.base import map_fields
+from xfscore._reductions.moments import MomentReduction, Moments
+from xfscore._scores.classes import SCALE_WEIGHTS, reject_continuous_y
+from xfscore._state.checks import check_memory, check_values
+from xfscore._state.settings import NanPolicy, Settings
+
+# With more classes than this for each row, only those that the batch can hold get sums.
+_CLASSES_PER_ROW = 8
+
+
+class Request(NamedTuple):
+    """The caller's arguments."""
+
+    X: Tensor
+    y: Any
+    sample_weight: Any
+    classes: Any
+    ignore_index: Any
+    nan_policy: NanPolicy
+    engine: _engines.Engine | None
+
+    def read(self) -> tuple[Settings, Batch]:
+        settings = Settings.read(
+            MomentReduction,
+            "classes",
+            nan_policy=self.nan_policy,
+            ignore_index=self.ignore_index,
+            classes=self.classes,
+            engine=self.engine,
+        )
+        return settings, settings.read_batch(self.X, self.y, self.sample_weight)
+
+    @property
+    def may_wait(self) -> bool:
+        return self.nan_policy != "propagate" or self.X.is_cpu
+
+
+def single_row(count: Tensor, weighted: bool) -> float:
+    """The largest count of a class without variance. Weights may have been rounded to sum to 1."""
+    return 1 + weighted * (1e-9 if count.dtype == torch.float64 else 1e-4)
+
+
+def eager(request: Request) -> tuple[Tensor, gradients.Source, Moments] | None:
+    """The values that X holds, their rows and their moments; None if no row counts."""
+    X, (settings, batch) = request.X, request.read()
+    if batch.X.shape[0] == 0:
+        return None
+    unchecked = (
+        not request.may_wait
+        and settings.allowed is not None
+        and known_classes.holds_integers(batch.y, batch.X.place)
+        and known_classes.are_integers(settings.allowed, settings.ignore_index)
+    )
+    if unchecked:
+        rows, sums = _with_known_classes(X, settings, batch)
+    elif (targets := settings.read_targets(batch)) is None:
+        return None
+    else:
+        # A batch of integer labels may well hold few rows of each class.
+        if targets.classes and isinstance(targets.classes[0], float):
+            reject_continuous_y(targets.classes, targets.tally)
+        rows, sums = targets.rows, _reduced(X, settings, batch, targets.rows)
+        _check_weights(sums, rows)
+    return *gradients.source_of(X, batch, rows, settings.reduction.omit, unchecked), sums
+
+
+def _reduced(X: Tensor, settings: Settings, batch: Batch, rows: Rows) -> Moments:
+    reduction, place = settings.reduction, place_of(X)
+    check_memory(reduction, rows.n_classes, batch.features, batch.X.place)
+    # A batch is one of many, which repay the loading of a kernel.
+    engine = _engines.choose(reduction, batch.X, settings.engine, _engines.SMALL)
+    with batch.X.place.computing():
+        sums = _engines.reduce(engine, reduction, batch.X, rows)
+        check_values(settings, sums, batch.features)
+    return sums if batch.X.place == place else map_fields(torch.from_numpy, sums)
+
+
+def _lacks_weight(sums: Moments) -> Tensor:
+    """Where a class's rows differ, but their weights leave them no variance."""
+    return (sums.count <= single_row(sums.count, True)) & (sums.scatter() > 0)
+
+
+def _check_weights(sums: Moments, rows: Rows) -> None:
+    if rows.weights is not None and _lacks_weight(sums).any():
+        raise ValueError(
+            "The sample_weight of a class sums to 1 or less over several rows, which leaves no "
+            f"variance. {SCALE_WEIGHTS}"
+        )
+
+
+_known_classes = lru_cache(8)(KnownClasses.of)
+
+
+def _n_slots(n_classes: int, n: int) -> int:
+    return n_classes if n_classes <= _CLASSES_PER_ROW * n else n
+
+
+def _with_known_classes(X: Tensor, settings: Settings, batch: Batch) -> tuple[Rows, Moments]:
+    """Without a wait, and in a shape that no label decides. A refused row makes the sums NaN."""
+    place, xp = batch.X.place, batch.X.place.xp
+    known = _known_classes(settings.allowed, settings.ignore_index)
+    rows = known.at(place).encode(batch.y, batch.weights)
+    is_refused = xp.max(rows.codes) > rows.n_classes + IGNORED
+    if (n_slots := _n_slots(rows.n_classes, batch.X.shape[0])) < rows.n_classes:
+        slots = xp.searchsorted(xp.sort(rows.codes), rows.codes)
+        slots = replace_where(slots, rows.codes >= rows.n_classes, n_slots + IGNORED)
+        rows = Rows(slots, n_slots, rows.weights)
+    sums = _reduced(X, settings, batch, rows)
+    is_refused = torch.as_tensor(is_refused)
+    if rows.weights is not None:
+        is_refused = is_refused | _lacks_weight(sums)
+    return rows, sums._replace(sum_z2=sums.sum_z2.masked_fill(is_refused, nan))
+
+
+def _listed(classes: range | list[int] | tuple[int, ...]) -> list[int]:
+    if isinstance(classes, range):  # With dynamic shapes, its ends are symbols until asked for.
+        classes = range(index(classes.start), index(classes.stop), index(classes.step))
+    return list(classes)
+
+
+def is_traceable(request: Request) -> bool:
+    """Whether `traced` takes the arguments."""
+    X, y, weights, classes, ignored, _, _ = request
+    return (
+        isinstance(classes, (range, list, tuple))
+        and known_classes.are_integers(_listed(classes), ignored)
+        and isinstance(y, Tensor)
+        and y.dtype in (torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8)
+        and (weights is None or isinstance(weights, Tensor))
+        and X.layout == torch.strided
+        and X.numel() > 0
+    )
+
+
+def traced(request: Request) -> Moments:
+    """The moments from one operator, which ``torch.compile`` keeps in its graph."""
+    X, y, weights, classes, *options = request
+    weights = None if weights is None else weights.detach()
+    return Moments(*_operator(X, y, weights, _listed(classes), *options)[:4])
+
+
+# It uploads the classes, and may wait or raise: a CUDA graph could replay none of that.
+@torch.library.custom_op(
+    "xfscore::class_moments",
+    mutates_args=(),
+    schema="(Tensor X, Tensor y, Tensor? sample_weight, int[] classes, int? ignore_index, "
+    "str nan_policy, str? engine) -> (Tensor, Tensor, Tensor, Tensor, Tensor, Tensor)",
+    tags=[torch.Tag.cudagraph_unsafe],
+)
+def _operator(*arguments: Any) -> tuple[Tensor, ...]:
+    """The fields of `Moments`, and each row's code and weight."""
+    request = Request(*arguments)
+    X, (settings, batch), place = request.X, request.read(), place_of(request.X)
+    if request.may_wait:
+        settings.read_targets(batch)  # For its refusals.
+    rows, sums = _with_known_classes(X, settings, batch)
+    if request.may_wait:
+        _check_weights(sums._replace(sum_z2=sums.sum_z2.nan_to_num(torch.inf)), rows)
+    weights = place.zeros(0) if rows.weights is None else place.put(rows.weights, place.real)
+    # An operator's results share no memory.
+    results = *sums, place.put(rows.codes, place.index), weights
+    return tuple(result.clone(memory_format=torch.contiguous_format) for result in results)
+
+
+@_operator.register_fake
+def _shapes(*arguments: Any) -> tuple[Tensor, ...]:
+    X, y, weights, classes, ignored, nan_policy, _ = Request(*arguments)
+    lead, real = leading_axes(tuple(X.shape), tuple(y.shape)), place_of(X).real
+    n, d = prod(X.shape[:lead]), prod(X.shape[lead:])
+    n_slots = _n_slots(len(set(classes) - {ignored}), n)
+    widths = d if nan_policy == "omit" else 1, d, d, d
+    return (
+        *(X.new_empty((n_slots, width), dtype=real) for width in widths),
+        X.new_empty(n, dtype=torch.int64),
+        X.new_empty(0 if weights is None else n, dtype=real),
+    )
+
+
+def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
+    request, (count, shift, _, _, _, weights) = Request(*inputs), output
+    ctx.save_for_backward(request.X, *output)
+    ctx.mark_non_differentiable(count, shift, weights)
+    ctx.omit, ctx.weighted = request.nan_policy == "omit", request.sample_weight is not None
+
+
+def _backward(ctx: Any, *upstream: Tensor) -> tuple[Tensor | None, ...]:
+    X, *fields, codes, weights = ctx.saved_tensors
+    rows = Rows(codes, fields[0].shape[0], weights if ctx.weighted else None)
+    source = gradients.Source(rows, ctx.omit, skips=True, lead=None)
+    return gradients.through_sums(X, source, Moments(*fields), *upstream[2:4]), *[None] * 6
+
+
+_operator.register_autograd(_backward, setup_context=_save)
