@@ -68,6 +68,12 @@ def test_anndata_by_class_in_a_stream_and_by_the_name_of_a_column(form):
         stats.update(adata[:, ::-1], "type")
 
 
+@pytest.mark.parametrize("form", ["dense", "csr", "csc"])
+def test_ranks_of_a_backed_anndata(tmp_path, form):
+    adata = on_disk(cells(MATRICES[form](np.hstack([B, 0 * B, -B])), B_LABELS), tmp_path)
+    assert xfscore.auc(adata, "type").to_dict() == {"gene0": 1, "gene1": 0.5, "gene2": 0}
+
+
 def test_the_raw_matrix_of_an_anndata():
     adata = cells(np.hstack([B, 0 * B]), B_LABELS)
     adata.raw = adata.copy()

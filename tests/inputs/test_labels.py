@@ -545,7 +545,8 @@ def test_a_categorical_y_tells_the_order_of_its_classes(convert, expected):
 
 def test_tuples_are_single_labels():
     y = pd.Series([("a", 1)] * 3 + [("b", 2)] * 3)
-    assert xfscore.ClassStats().update(B, y).classes.shape == (2,)
+    stats = xfscore.ClassStats().update(B, y).update(B, pd.MultiIndex.from_tuples(y))
+    assert stats.classes.tolist() == [("a", 1), ("b", 2)]
 
 
 @pytest.mark.parametrize("classes", [10, "abc"])

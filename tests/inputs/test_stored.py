@@ -7,6 +7,7 @@ import h5py
 import numpy as np
 import pytest
 import scipy.sparse as sp
+import scipy.stats
 import zarr
 
 import xfscore
@@ -113,6 +114,18 @@ def test_other_than_two_axes(file, shape, lead, chunked):
     result = xfscore.fisher_score(X, data.y.reshape(shape[:lead]), per_class=True)
     assert result.shape == (3, *(shape[lead:] or (1,)))
     data.check("fisher_score", result.reshape(3, -1), per_class=True)
+
+
+@pytest.mark.usefixtures("small_tiles")
+@pytest.mark.parametrize(
+    "form", ["contiguous", "row chunks", "column chunks", "zarr", "csr", "csc"]
+)
+def test_ranks_take_whole_columns(file, form):
+    data = sample(131, 29, 2)
+    X, groups = FORMS[form](file, data.X), (data.X[data.y == 1], data.X[data.y == 0])
+    wins = scipy.stats.mannwhitneyu(*groups).statistic
+    np.testing.assert_allclose(xfscore.auc(X, data.y), wins / len(groups[0]) / len(groups[1]))
+    np.testing.assert_allclose(xfscore.kruskal(X, data.y), scipy.stats.kruskal(*groups), atol=1e-12)
 
 
 class Counted:

@@ -14,7 +14,7 @@ from xfscore._core.arrays import BFLOAT16, Array, is_tensor, namespace
 _NOT_REAL = str, bytes, np.datetime64, np.timedelta64, np.complexfloating
 _ARRAY_PROTOCOLS = "__array__", "__array_interface__", "__array_struct__"
 # Methods by which other libraries hand out their data, the most specific first.
-_EXPORTS = "collect", "to_table", "to_dataarray", "to_memory", "compute", "to_pandas", "to_numpy"
+_EXPORTS = "collect", "to_table", "to_dataarray", "compute", "to_pandas", "to_numpy"
 
 
 def not_real_error(what: str) -> TypeError:

@@ -24,6 +24,12 @@ def is_pandas_array(value: object) -> bool:
     )
 
 
+def as_series(array: Any) -> Any:
+    """A pandas index or array as a Series. That of a MultiIndex holds tuples."""
+    pandas = sys.modules["pandas"]
+    return pandas.Series(array.to_flat_index() if isinstance(array, pandas.MultiIndex) else array)
+
+
 def wrap(value: Any) -> Any:
     """A Polars, Arrow or other table or column as a Narwhals one; None for anything else."""
     library = type(value).__module__.partition(".")[0]
@@ -51,7 +57,7 @@ def read(X: Any) -> tuple[Dense | Compressed, Any, str | None] | None:
         frame = X.to_frame() if X.ndim == 1 else X
         return pandas_frames.read(frame), frame.columns, "pandas"
     if is_pandas_array(X):
-        return pandas_frames.read(sys.modules["pandas"].Series(X).to_frame()), None, None
+        return pandas_frames.read(as_series(X).to_frame()), None, None
     if (wrapped := wrap(X)) is None:
         return None
     frame = wrapped.to_frame() if len(wrapped.shape) == 1 else wrapped

@@ -1,6 +1,5 @@
 """y and the weights: one value a row, from any library."""
 
-import sys
 from typing import Any
 
 import array_api_compat as compat
@@ -25,7 +24,7 @@ def with_shape(values: Any, name: str = "y") -> Any:
     if compat.is_array_api_obj(values) or tables.is_pandas(values):
         return values
     if tables.is_pandas_array(values):
-        return sys.modules["pandas"].Series(values)
+        return tables.as_series(values)
     if (wrapped := tables.wrap(values)) is not None:
         return wrapped
     conversion.check_array_like(values, name)
