@@ -24,6 +24,11 @@ def _fscore(X, y):
     return torch.div(*parts(X, y))
 
 
+def auc_by_pairs(X, y):
+    """How often a row of class 1 lies above one of class 0, with ties as halves."""
+    return (1 + (X[y == 1][:, None] - X[y == 0]).sign().double().mean((0, 1))) / 2
+
+
 def by_definition(name):
     return {"fscore": _fscore, "fisher_score": _fisher, "r_regression": _r}[name]
 

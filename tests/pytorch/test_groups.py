@@ -12,7 +12,8 @@ from torch import nn
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
 
-from tests.pytorch.reference import assert_scores
+import xfscore
+from tests.pytorch.reference import assert_scores, auc_by_pairs
 from xfscore.torch import LayerScorer, score_layers
 
 
@@ -38,6 +39,9 @@ def check(rank):
         scores = score_layers(wrapped, share, ["1", "0"], group=world)
         assert list(scores) == ["0", "1"]
         assert_scores(scores["1"], model(x), y, 1e-4)
+        halves = [(inputs, labels % 2) for inputs, labels in share]
+        scores = score_layers(wrapped, halves, "1", group=world, score_func=xfscore.auc)
+        torch.testing.assert_close(scores["1"], auc_by_pairs(model(x).detach(), y % 2))
 
     broken = [(x * torch.nan, y)] if rank else mine
     with pytest.raises(ValueError, match="Layer '0': X has NaN"):

@@ -4,6 +4,7 @@ import threading
 import weakref
 from collections import OrderedDict, UserDict, namedtuple
 from functools import partial
+from pathlib import Path
 
 import pytest
 import torch
@@ -321,6 +322,19 @@ def test_a_scorer_can_be_reset_and_resumed(tmp_path):
         with pytest.raises(ValueError, match=message):
             first.load_state_dict(refused)
     torch.testing.assert_close(first.scores(), second.scores())
+
+
+@pytest.mark.parametrize(("score", "expected"), [("fisher_score", 6), ("auc", 1)])
+def test_a_checkpoint_of_format_1_resumes(score, expected):
+    """It holds the rows 1, 2 and 5, with the labels 0, 0 and 1."""
+    path = Path(__file__).parents[1] / "stats" / "format-1" / "layer_scorers.pt"
+    scorer = LayerScorer(model := Echo(), "layer", score_func=getattr(xfscore, score))
+    scorer.load_state_dict(torch.load(path, weights_only=True)[score])
+    with scorer.batch([0, 1, 1]):
+        model(torch.tensor([[3.0], [6], [7]]))
+    assert scorer.scores()["layer"].item() == pytest.approx(expected)
+    if score == "auc":
+        assert scorer.state_dict()["recorded"]["layer"]["y"] == [0, 0, 1, 0, 1, 1]
 
 
 def test_a_score_is_not_taken_for_a_group():

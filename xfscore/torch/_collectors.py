@@ -158,6 +158,11 @@ class StreamCollector(Collector):
         empty = as_stream(self._score_func, keep_classes=True)[0]
         for name, state_dict in state_dicts.items():
             with naming(name):
+                if set(state_dict) == set(_Kept._fields):
+                    raise ValueError(
+                        "state_dict holds the rows that a rank score keeps, not statistics. Load "
+                        "it into a LayerScorer with the score that it was made for."
+                    )
                 trial = copy.copy(empty)
                 trial.load_state_dict(state_dict)
                 empty.merge(trial)  # Refuses another nan_policy or ignore_index, and other classes.

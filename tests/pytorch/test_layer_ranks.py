@@ -1,0 +1,86 @@
+"""Layer scores that need ranks, for which the rows are kept."""
+
+import io
+from functools import partial
+
+import pytest
+import torch
+from scipy import stats
+from torch import nn
+
+import xfscore
+from tests.pytorch.models import Echo, echoed, tokens
+from tests.pytorch.reference import auc_by_pairs
+from xfscore.torch import LayerScorer, score_layers, sparse_topk
+
+pytestmark = pytest.mark.usefixtures("seeded")
+
+
+@pytest.mark.parametrize("labels", [lambda y: y, lambda y: y.numpy(), lambda y: y.tolist()])
+def test_pooled_rows_in_reused_buffers(labels):
+    (x, _, mask), y = tokens(), torch.arange(24) % 2
+    y[5], inputs, targets = -100, torch.empty(4, 7, 3), torch.empty(4, dtype=torch.int64)
+
+    def batches():
+        for rows in torch.arange(24).split(4):
+            inputs.copy_(x[rows]), targets.copy_(y[rows])
+            yield {"x": inputs, "attention_mask": mask[rows], "labels": labels(targets)}
+
+    actual = score_layers(Echo(), batches(), "layer", channel_dim=-1, score_func=xfscore.auc)
+    torch.testing.assert_close(actual["layer"], auc_by_pairs(x.nanmean(1)[1:], y[1:]))
+
+
+@pytest.mark.parametrize("sparse", [False, True])
+def test_a_label_for_each_position_with_weights_in_some_batches(sparse):
+    x, y = torch.randn(6, 5, 9), torch.randint(2, (6, 5))
+    model = Echo(lambda x: sparse_topk(*x.topk(3), 9) if sparse else x)
+    batches = [(x[:3], y[:3]), (x[3:], y[3:], torch.full((3, 5), 2.0))]
+    actual = score_layers(model, batches, "layer", channel_dim=-1, score_func=xfscore.auc)
+    rows = [0, 1, 2, 3, 4, 5, 3, 4, 5]
+    expected = auc_by_pairs(model(x).to_dense()[rows].flatten(0, 1), y[rows].flatten())
+    torch.testing.assert_close(actual["layer"], expected)
+
+
+def test_a_continuous_target():
+    x, y = torch.randn(12, 1), torch.randn(12)
+    actual = echoed(x, y, score_func=xfscore.spearman)
+    assert [value.item() for value in actual] == pytest.approx(stats.spearmanr(x[:, 0], y))
+
+
+def test_a_scorer_keeps_whole_batches_and_resumes():
+    model = nn.Sequential(nn.Identity(), nn.ReLU(inplace=True))
+    x, y = torch.randn(12, 3), torch.arange(12) % 2
+    names = [("no", "yes")[label] for label in y]
+    new = partial(LayerScorer, model, "*", score_func=xfscore.auc)
+    first, second, file = new(), new(), io.BytesIO()
+    with first.batch(names[:6]):
+        model(x[:6].clone())
+    with pytest.raises(ValueError, match="features have shape"), first.batch(names):
+        model(torch.ones(12, 2))
+    with pytest.raises(ZeroDivisionError), first.batch(names):
+        model(x.clone()), 1 / 0
+    torch.save(first.state_dict(), file)
+    second.load_state_dict(torch.load(io.BytesIO(file.getvalue()), weights_only=True))
+    with second.batch(names[6:]):
+        model(x[6:].clone())
+    expected = {"0": auc_by_pairs(x, y), "1": auc_by_pairs(x.relu(), y)}
+    torch.testing.assert_close(second.scores(), expected)
+
+    with pytest.raises(AttributeError, match="auc needs the rows"):
+        _ = second.stats
+    streaming = LayerScorer(model, "*")
+    with streaming.batch(y):
+        model(x)
+    with pytest.raises(ValueError, match="needs its rows"):
+        second.load_state_dict(streaming.state_dict())
+    with pytest.raises(ValueError, match="holds the rows"):
+        streaming.load_state_dict(second.state_dict())
+    with pytest.raises(ValueError, match="never called"):
+        second.reset().scores()
+
+
+def test_rows_stay_on_their_device(double):
+    x, y = torch.randn(12, 2, 3), torch.arange(12) % 2
+    actual = echoed(x.to(double), y.to(double), score_func=xfscore.auc)
+    assert actual.device.type == double
+    torch.testing.assert_close(actual.cpu(), auc_by_pairs(x.mean(1), y))
