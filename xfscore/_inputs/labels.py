@@ -189,7 +189,3 @@ def _null_label_error(encoded: Encoded, nulls: list[int]) -> ValueError:
         f"y is NaN or null in row {row}. Drop the rows without a label, or give them one and pass "
         "it as ignore_index."
     )
-
-
-# Former names, until their last callers have moved.
-plain, as_in = normalized, rounded_like

@@ -64,7 +64,3 @@ def numbers(values: Any, place: Place, name: str) -> Array:
     except TypeError:
         advice = " For class labels, use fscore or f_classif." if name == "y" else ""
         raise TypeError(f"{name} must hold real numbers, not {values.dtype}.{advice}") from None
-
-
-# The former name, until its last callers have moved.
-shaped = with_shape
