@@ -134,4 +134,6 @@ def test_a_batch_does_not_wait_or_copy_the_output(double, own_loop, case):
         score_layers(model, batches(), "*", **options)
     (cost,) = costs
     assert not cost.waits
+    # The mask is checked and applied to the labels once, for all layers.
+    assert len(cost.operations) <= 15 * layers + (6 if "masked" in case else 0)
     assert cost.largest < x.numel() * x.element_size()
