@@ -13,7 +13,7 @@ SECTIONS = {
     "small": r"^small|^new process",
     "sparse": r"^sparse",
     "streams": r"^stream|updates|Dask|memory map|, stream",
-    "models": r"^score_layers|backward|^Select",
+    "models": r"^score_layers|backward|^Select|^mrmr",
 }
 PICTURED = {
     "fscore, torch, 200000 x 512, K=10": "fscore, 200,000 x 512 tensor",

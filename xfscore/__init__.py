@@ -3,6 +3,7 @@
 from xfscore import text
 from xfscore._core.threads import get_num_threads, set_num_threads
 from xfscore._engines import Engine
+from xfscore._redundancy.mrmr import mrmr
 from xfscore._scores.anova import f_classif, fisher_score, fscore
 from xfscore._scores.ranks import auc, kruskal, mann_whitney, spearman
 from xfscore._scores.record import Score, ScoreFunction
@@ -38,6 +39,7 @@ __all__ = [
     "kruskal",
     "mann_whitney",
     "mean_difference",
+    "mrmr",
     "r_regression",
     "select",
     "set_num_threads",

@@ -1,0 +1,110 @@
+"""Pearson's r between columns of X, on X's device.
+
+Any X can be correlated with one of its columns by `r_regression`, in a pass over all of it. Of a
+dense X, a few columns and their partners are quicker to gather and multiply.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from xfscore import _inputs
+from xfscore._core.arrays import HOST, Array, to_host
+from xfscore._core.compressed import canonical, look_up
+from xfscore._core.gather import gather_columns
+from xfscore._core.matrix import Compressed, Dense
+from xfscore._inputs import annotated, labels, lazy, targets, vectors
+from xfscore._inputs.sparse import is_sparse
+from xfscore._redundancy.products import correlate
+from xfscore._scores.regression import r_regression
+
+# Multiplying all columns with some partners takes about as long as this many passes.
+_PRODUCT_COST = 5
+
+
+class Correlations:
+    """Over the rows that count. With ``nan_policy="omit"``, over those that hold both values."""
+
+    def __init__(self, X: Any, y: Any, options: dict[str, Any]) -> None:
+        """Of a score's ``options``, the weights, ``ignore_index`` and ``nan_policy`` matter."""
+        X, y, weights, _ = annotated.unwrap(X, y, options.get("sample_weight"))
+        ignored = targets.read_label(options.get("ignore_index"), "ignore_index")
+        self._nan_policy = "omit" if options.get("nan_policy") == "omit" else "propagate"
+        # Other sparse formats would be converted in every pass.
+        is_other_format = is_sparse(X) and getattr(X, "format", "csr") not in ("csr", "csc")
+        self._X = X.tocsr() if is_other_format and hasattr(X, "tocsr") and X.ndim == 2 else X
+        self._matrix: Dense | Compressed | None = None
+        if lazy.is_lazy(X):
+            row_axes = max(min(np.ndim(y), X.ndim - 1), 1)
+            self.feature_shape = tuple(X.shape[row_axes:]) or (1,)
+            self._weights = _lazy_weights(y, weights, ignored)
+        else:
+            batch = _inputs.read(self._X, y, weights, False)
+            self.feature_shape = batch.features.shape
+            self._row_shape = (-1,) if y is None else tuple(vectors.with_shape(y).shape)
+            with batch.X.place.computing():
+                self._matrix = canonical(batch.X) if isinstance(batch.X, Compressed) else batch.X
+                self._weights = _weights(batch, ignored)
+        # Whether a few features and many partners take one product, rather than many passes.
+        self.multiplies = isinstance(self._matrix, Dense)
+
+    def between(self, features: np.ndarray, partners: np.ndarray) -> np.ndarray:
+        """r of each feature (first axis) with each partner, on the host."""
+        matrix = self._matrix
+        if self.multiplies and isinstance(matrix, Dense):
+            is_quicker = len(partners) > _PRODUCT_COST * len(features) / matrix.shape[1]
+            if is_quicker:
+                with matrix.place.computing():
+                    r = correlate(matrix, features, partners, self._weights)
+                if np.isfinite(r).all():
+                    return r
+                self.multiplies = False
+        return np.column_stack([self._by_pass(partner)[features] for partner in partners])
+
+    def _by_pass(self, partner: int) -> np.ndarray:
+        target, weights = self._column(partner), self._weights
+        if self._matrix is not None:
+            xp = self._matrix.place.xp
+            target = xp.reshape(target, self._row_shape)
+            weights = None if weights is None else xp.reshape(weights, self._row_shape)
+        options: dict[str, Any] = {"ignore_index": math.nan, "nan_policy": self._nan_policy}
+        return to_host(r_regression(self._X, target, sample_weight=weights, **options)).ravel()
+
+    def _column(self, feature: int) -> Any:
+        X, matrix = self._X, self._matrix
+        if matrix is None:
+            if lazy.is_frame(X):
+                return X[X.columns[feature]]
+            return X[(..., *map(int, np.unravel_index(feature, self.feature_shape)))]
+        place, index = matrix.place, np.array([feature])
+        with place.computing():
+            if isinstance(matrix, Dense):
+                return gather_columns(matrix, index)[:, 0]
+            return look_up(matrix, place.arange(matrix.shape[0]), place.put(index, place.index))
+
+
+def _weights(batch: _inputs.Batch, ignored: Any) -> Array | None:
+    """The weight of each row, which is 0 where y is ignored."""
+    found = None if ignored is None else targets.read(batch, "none", ignored, None)
+    if found is None:
+        return batch.weights
+    place = batch.X.place
+    counts = place.xp.astype(found.rows.codes >= 0, place.real)
+    return counts if batch.weights is None else counts * batch.weights
+
+
+def _lazy_weights(y: Any, weights: Any, ignored: Any) -> Any:
+    """`_weights` for a Dask X. A lazy y is not computed apart from it."""
+    if ignored is None:
+        return weights
+    if lazy.is_frame(y):
+        counts = y.notnull() if labels.is_null(ignored) else y != ignored
+    elif lazy.is_array(y):
+        counts = y == y if labels.is_null(ignored) else y != ignored
+    else:
+        y = vectors.with_shape(y)
+        with HOST.computing():
+            factors = labels.factors(vectors.flat(y), HOST, ignored, None)
+        counts = factors.codes([0] * len(factors.classes), HOST).reshape(y.shape) >= 0
+    return counts if weights is None else counts * weights
