@@ -1,6 +1,10 @@
-"""The selectors against the same procedures composed from scikit-learn."""
+"""The selectors against the same procedures composed from scikit-learn, and mRMR against mrmrs."""
 
+from functools import partial
+
+import mrmrs
 import numpy as np
+import polars as pl
 from sklearn.datasets import make_classification
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.feature_selection import SelectKBest, f_classif
@@ -80,8 +84,59 @@ def _by_forest(setting: Setting) -> Calls:
     }
 
 
+def _some_relevant(rng, n, d):
+    """Independent features, of which one in twenty is shifted between two classes."""
+    X, y = rng.standard_normal((n, d), dtype=np.float32), rng.integers(2, size=n)
+    X[:, : d // 20] += np.outer(y, rng.uniform(0, 0.5, d // 20))
+    return X, y
+
+
+def _with_redundant(rng, n, d):
+    """Fifty informative features, a tenth that are mixtures of them, and noise."""
+    X, y = make_classification(
+        n, d, n_informative=max(d // 40, 2), n_redundant=d // 10, random_state=0
+    )
+    return X.astype(np.float32), y
+
+
+def _all_correlated(rng, n, d):
+    """Every feature follows one of thirty relevant factors, so that none can be left to wait."""
+    X, y = rng.standard_normal((n, d), dtype=np.float32), rng.integers(2, size=n)
+    factors = rng.standard_normal((n, 30)) + np.outer(y, rng.uniform(0, 0.5, 30))
+    X += factors.astype(np.float32)[:, np.arange(d) % 30] * rng.uniform(0.3, 1.5, d)
+    return X, y
+
+
+def _noise(rng, n, d):
+    return rng.standard_normal((n, d), dtype=np.float32), rng.integers(2, size=n)
+
+
+def _mrmr(make, setting: Setting) -> Calls:
+    X, y = make(np.random.default_rng(0), setting.size(20_000, 200), setting.size(2000))
+    frame, labels, k = pl.DataFrame(X), pl.Series(y), setting.size(50, 5)
+    calls = {
+        "xfscore": lambda: xfscore.mrmr(X, y, k),
+        "mrmrs": lambda: mrmrs.mrmr(frame, labels, k, "classification"),
+    }
+    theirs = [frame.columns.index(feature.name) for feature in calls["mrmrs"]()]
+    if calls["xfscore"]().tolist() != theirs:
+        raise AssertionError("xfscore and mrmrs pick different features.")
+    return calls
+
+
+_MRMR_DATA = {
+    "100 relevant": _some_relevant,
+    "200 redundant": _with_redundant,
+    "noise": _noise,
+    "all correlated": _all_correlated,
+}
+
 WORKLOADS = [
     Workload("SelectByScore.fit, 200,000 x 512, K = 10", _by_score, {"scikit-learn": 8}),
     Workload("SelectByValidation.fit, 2,000 x 500", _by_validation, {"scikit-learn": 1}),
     Workload("SelectByForest.fit, 2,000 x 500", _by_forest, {"scikit-learn": 2}),
+    *(
+        Workload(f"mrmr, 20,000 x 2000, k = 50, {name}", partial(_mrmr, make), {"mrmrs": 4})
+        for name, make in _MRMR_DATA.items()
+    ),
 ]

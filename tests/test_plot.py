@@ -1,4 +1,5 @@
 import sys
+from functools import partial
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -10,7 +11,7 @@ from sklearn.feature_selection import SelectKBest
 
 import xfscore
 from xfscore import plot
-from xfscore.selection import SelectByScore, SelectByValidation
+from xfscore.selection import SelectByRedundancy, SelectByScore, SelectByValidation
 
 
 @pytest.fixture(autouse=True)
@@ -126,3 +127,32 @@ def test_without_matplotlib(monkeypatch):
 def test_per_class_scores_of_a_frame_are_named_by_class_and_column():
     scores = pd.DataFrame([[1, 4], [3, 2]], index=["cat", "dog"], columns=["size", "purr"])
     assert drawn(plot.ranking(scores, top=2)) == (["cat: purr", "dog: size"], [4, 3])
+
+
+def test_each_class_shows_its_own_best_in_its_own_colour():
+    scores = np.array([[9, 8, 7, 0], [0.1, 0, 0.3, 0.2]])
+    ax = plot.ranking(scores, names="abcd", classes=["$x$", "y"], top=3)
+    assert drawn(ax) == (["$x$: a", "$x$: b", "y: c", "y: d"], [9, 8, 0.3, 0.2])
+    assert [to_hex(bar.get_facecolor()) for bar in ax.patches[1:3]] == [to_hex("C0"), to_hex("C1")]
+    assert drawn(plot.ranking(scores, names="abcd", top=2))[0] == ["0: a", "1: c"]
+    assert drawn(plot.ranking(scores, names="abcdefgh", top=2))[0] == ["a", "b"]
+    with pytest.raises(ValueError, match="classes has 1 entries"):
+        plot.ranking(scores, classes=["x"])
+
+
+def test_many_features_by_class_are_a_curve_for_each():
+    scores = np.random.default_rng(0).random((2, 100))
+    ax = plot.ranking(scores, classes=["_a", r"$\nosuch$"], top=None)
+    ax.figure.canvas.draw()
+    np.testing.assert_array_equal([line.get_ydata() for line in ax.lines], -np.sort(-scores))
+    assert [text.get_text() for text in ax.get_legend().get_texts()] == ["_a", r"$\nosuch$"]
+
+
+@pytest.mark.parametrize("selector", [partial(SelectByScore, k=2), partial(SelectByRedundancy, 2)])
+def test_a_selector_by_class_names_its_classes(selector):
+    y = np.repeat(["a", "b", "c"], 20)
+    X = np.random.default_rng(0).normal(size=(60, 3)) + 9 * (y[:, None] == ["c", "a", "b"])
+    fitted = selector(score_func=partial(xfscore.fisher_score, per_class=True)).fit(X, y)
+    ax = plot.ranking(fitted, top=3)
+    assert drawn(ax)[0] == ["a: 1", "b: 2", "c: 0"]
+    assert to_hex(ax.patches[2].get_facecolor()) == to_hex("0.7")

@@ -240,7 +240,7 @@ def _significant(
     return tested & (pvalues <= xp.max(xp.where(ordered <= bars, bars, bars[0])))
 
 
-def _along_axis(values: Array, rule: Rule, largest: bool, axis: int) -> Array:
+def _along_axis(values: Array, rule: Rule, largest: bool, axis: Any) -> Array:
     if isinstance(axis, bool) or not isinstance(axis, Integral):
         raise TypeError(f"axis={axis!r} is not an integer; pass the one axis of the features.")
     if not -values.ndim <= axis < values.ndim:

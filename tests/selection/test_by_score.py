@@ -12,6 +12,7 @@ import torch
 from array_api_compat import device
 from sklearn import feature_selection as sk
 from sklearn.datasets import make_classification
+from sklearn.metrics import roc_auc_score
 
 import xfscore
 from xfscore._core.arrays import to_host
@@ -128,7 +129,7 @@ def test_partial_fit_takes_single_class_batches_and_pickles():
 
 def test_fit_starts_anew_and_partial_fit_continues():
     selector = SelectByScore(xfscore.f_classif).partial_fit(-X, y).fit(X[:60], y[:60])
-    with pytest.raises(ValueError, match="Input X contains NaN"):
+    with pytest.raises(ValueError, match="nan_policy='omit'"):
         selector.partial_fit(X * np.nan, y)
     with pytest.raises(ValueError, match="expecting 30 features"):
         selector.partial_fit(X[:, :3], y)
@@ -159,10 +160,73 @@ def test_the_rule_changes_without_a_new_fit():
         (SelectByScore(k=1, percentile=5), X, ValueError, "exactly one"),
         (SelectByScore(alpha=0.05), X, ValueError, "needs a pair"),
         (SelectByScore("fscore"), X, TypeError, "not callable"),
-        (SelectByScore(partial(xfscore.fscore, per_class=True)), X, ValueError, r"\(3, 30\)"),
-        (SelectByScore(), torch.zeros(120, 2, 2), ValueError, "Reshape it"),
+        (SelectByScore(lambda X, y: X[:, 0]), X, ValueError, r"\(120,\)"),
+        (SelectByScore(), torch.zeros(120, 2, 2), ValueError, "Reshape your data"),
     ],
 )
 def test_refusals(selector, data, error, message):
     with pytest.raises(error, match=message):
         selector.fit(data, y)
+
+
+def test_k_all():
+    np.testing.assert_array_equal(SelectByScore(k="all").fit_transform(X, y), X)
+
+
+def test_a_small_class_does_not_decide_the_default_ranking():
+    labels = np.repeat([0, 1, 2], [1000, 1000, 30])
+    for seed in range(30):
+        noise = np.random.default_rng(seed).normal(size=(2030, 60))
+        noise[labels == 1, 7] += 0.4
+        assert SelectByScore(k=1).fit(noise, labels).get_support(indices=True) == [7]
+
+
+def test_classes_take_turns():
+    by_class = [np.argsort(-sk.f_classif(X, y == label)[0]).tolist() for label in range(3)]
+    picks = []
+    for turn in range(8):
+        picks.append(next(j for j in by_class[turn % 3] if j not in picks))
+    score_func = partial(xfscore.f_classif, per_class=True)
+    selector = SelectByScore(score_func, k=8).fit(X, y)
+    assert selector.scores_.shape == (3, 30)
+    assert selector.get_support(indices=True).tolist() == sorted(picks)
+
+    search = SelectByValidation(
+        None, score_func, scoring=lambda _, X, y: -abs(X.shape[1] - 8), cv=2
+    )
+    assert search.fit(X, y).get_support(indices=True).tolist() == sorted(picks)
+    assert np.isnan(search.threshold_)
+
+
+def test_a_feature_passes_a_bar_in_any_class():
+    F, p = np.moveaxis([sk.f_classif(X, y == label) for label in range(3)], 1, 0)
+    score_func = partial(xfscore.f_classif, per_class=True)
+    for selector, kept in [
+        (SelectByScore(score_func, threshold=5), F.max(axis=0) >= 5),
+        (SelectByValidation(None, score_func, [5], cv=2), F.max(axis=0) >= 5),
+        (SelectByScore(score_func, alpha=0.05, correction="fwe"), p.min(axis=0) <= 0.05 / 90),
+    ]:
+        np.testing.assert_array_equal(selector.fit(X, y).get_support(), kept)
+
+
+def test_a_reference_class_takes_no_turn():
+    score_func = partial(xfscore.cohens_d, per_class=True, reference=0)
+    shifted = np.column_stack([X, -50 * (y == 1) + X[:, 0], 50 * (y == 2) + X[:, 1]])
+    assert SelectByScore(score_func, k=2).fit(shifted, y).get_support(indices=True).tolist() == [
+        30,
+        31,
+    ]
+
+
+def test_a_rank_score_counts_on_either_side_and_does_not_stream():
+    two, labels = X[y < 2], y[y < 2]
+    auc = np.array([roc_auc_score(labels, column) for column in two.T])
+    kept = np.maximum(auc, 1 - auc) >= 0.64
+    assert auc[kept].min() < 0.5 < auc[kept].max()
+    selector = SelectByScore(xfscore.auc, threshold=0.64).fit(pl.DataFrame(two), labels)
+    np.testing.assert_allclose(selector.scores_, auc)
+    np.testing.assert_array_equal(selector.get_support(), kept)
+    assert not hasattr(selector, "partial_fit")
+    search = SelectByValidation(None, xfscore.auc, [0.64], cv=2).fit(two, labels)
+    np.testing.assert_array_equal(search.support_, kept)
+    assert xfscore.mrmr(two, labels, 1, score_func=xfscore.auc) == [abs(auc - 0.5).argmax()]

@@ -1,4 +1,4 @@
-"""What scikit-learn expects of all three estimators."""
+"""What scikit-learn expects of all the estimators."""
 
 import pickle
 import subprocess
@@ -16,10 +16,11 @@ from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import estimator_checks_generator
 
 import xfscore
-from xfscore.selection import SelectByForest, SelectByScore, SelectByValidation
+from xfscore.selection import SelectByForest, SelectByRedundancy, SelectByScore, SelectByValidation
 
 SELECTORS = [
     SelectByScore(k=2),
+    SelectByRedundancy(k=2),
     SelectByValidation(cv=2, random_state=0),
     SelectByForest(RandomForestClassifier(3), cv=2, random_state=0),
 ]

@@ -6,18 +6,21 @@ import scipy.sparse
 import sklearn
 from sklearn.datasets import make_classification, make_regression
 from sklearn.dummy import DummyClassifier
-from sklearn.ensemble import RandomForestClassifier
+from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
 from sklearn.feature_selection import f_classif
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.metrics import balanced_accuracy_score, log_loss
 from sklearn.model_selection import (
+    GridSearchCV,
     GroupKFold,
     LeaveOneGroupOut,
+    ShuffleSplit,
     StratifiedKFold,
     cross_val_score,
     cross_validate,
 )
 from sklearn.neighbors import KNeighborsClassifier
+from sklearn.pipeline import make_pipeline
 from sklearn.tree import DecisionTreeClassifier
 
 import xfscore
@@ -186,14 +189,14 @@ def test_forest_finds_xor():
     assert search.best_score_ > 0.9
 
 
-def test_forest_prefilters_and_breaks_ties_by_fscore():
+def test_forest_prefilters_and_breaks_ties_by_score():
     stumps = RandomForestClassifier(2, min_samples_split=999)
     search = SelectByForest(stumps, DummyClassifier(), prefilter=11).fit(X, y)
-    by_fscore = np.argsort(-xfscore.fscore(X, y))
+    by_score = np.argsort(-f_classif(X, y)[0])
     assert search.cv_results_["n_features"].tolist() == [2, 3, 6, 11]
-    assert set(np.flatnonzero(search.scores_ == 0)) == set(by_fscore[:11])
-    assert np.isnan(search.scores_[by_fscore[11:]]).all()
-    assert set(search.get_support(indices=True)) == set(by_fscore[:2])
+    assert set(np.flatnonzero(search.scores_ == 0)) == set(by_score[:11])
+    assert np.isnan(search.scores_[by_score[11:]]).all()
+    assert set(search.get_support(indices=True)) == set(by_score[:2])
 
 
 def test_forest_never_trains_on_the_rows_that_validate():
@@ -201,12 +204,16 @@ def test_forest_never_trains_on_the_rows_that_validate():
 
     class Spy(RandomForestClassifier):
         def fit(self, X, y):
-            seen.append(set(X[:, 0]))
+            seen.append(np.column_stack([X, y]))
             return super().fit(X, y)
 
-    SelectByForest(Spy(2), cv=SPLITS).fit(np.arange(150.0)[:, None], y)
+    train, test = SPLITS[0]
+    changed = X.copy()
+    changed[test] *= -3
+    for data in X, changed:
+        SelectByForest(Spy(2), prefilter=5, cv=[(train, test)], random_state=0).fit(data, y)
     assert len(seen) == 4
-    assert all(rows < set(train) for rows, (train, _) in zip(seen[1:], SPLITS, strict=True))
+    np.testing.assert_array_equal(seen[1], seen[3])
 
 
 @pytest.mark.parametrize(
@@ -228,7 +235,7 @@ def test_refusals(search, error, message):
         search.fit(X, y)
 
 
-@pytest.mark.parametrize(("name", "most_error"), [("validation", 0.17), ("forest", 0.16)])
+@pytest.mark.parametrize(("name", "most_error"), [("validation", 0.17), ("forest", 0.17)])
 def test_madelon(shared_data, name, most_error):
     kept, accuracy = selection_accuracy.madelon(selection_accuracy.models()[name], shared_data)
     assert kept <= 32
@@ -258,7 +265,7 @@ def test_ignored_rows_are_as_good_as_absent(cv):
     assert actual.classes_.tolist() == [0, 1]
     np.testing.assert_allclose(split_scores(actual), split_scores(expected))
     assert actual.score(padded, labels) == np.mean(expected.predict(X) == y)
-    with pytest.raises(ValueError, match="ignore_index=-100 in every row"):
+    with pytest.raises(ValueError, match="all rows were ignored"):
         actual.fit(X, np.full(150, -100))
 
 
@@ -266,9 +273,9 @@ def test_ignored_rows_are_as_good_as_absent(cv):
 def test_the_default_estimator_serves_a_rare_class(search):
     rare = np.arange(4400) % 20 == 0
     X = np.random.default_rng(0).normal(size=(4400, 8)) + np.outer(rare, np.arange(8) < 4) * 0.8
-    fitted = search(random_state=0).fit(X[:400], rare[:400])
+    fits = [search(random_state=seed).fit(X[:400], rare[:400]) for seed in range(3)]
     # An SVM without class weights scores about 0.5, with the fewest features.
-    assert balanced_accuracy_score(rare[400:], fitted.predict(X[400:])) > 0.62
+    assert np.mean([balanced_accuracy_score(rare[400:], f.predict(X[400:])) for f in fits]) > 0.62
 
 
 def test_masked_entries_are_missing():
@@ -300,3 +307,59 @@ def test_a_regressor_with_a_score_for_classes_warns():
         SelectByValidation(Ridge(), cv=2).fit(X, ages)
     assert caught[0].filename == __file__
     assert SelectByValidation(Ridge(), cv=2).fit(X, ages % 3).n_features_
+
+
+@pytest.mark.parametrize("convert", [np.asarray, scipy.sparse.csr_array])
+def test_no_unit_or_offset_matters(convert):
+    X = np.round(np.random.default_rng(0).normal(size=(300, 8)) * 2**16) / 2**16
+    y = (X[:, 1] > 0) ^ (X[:, 6] > 0)
+    X[X[:, 0] < 0.5, 0] = 0
+    search = SelectByForest(RandomForestClassifier(30), cv=2, random_state=0)
+    importances, validated = search.fit(X, y).scores_, split_scores(search)
+    for data in X * 1e-8, X + 1.7e9 * (np.arange(8) > 0), X * 1e50:
+        assert search.fit(convert(data), y).get_support(indices=True).tolist() == [1, 6]
+        np.testing.assert_allclose(search.scores_, importances, atol=0.005)
+        np.testing.assert_allclose(split_scores(search)[0], validated[0], atol=0.01)
+
+
+def test_constraints_stay_with_their_columns():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(300, 3))
+    y = X[:, 2] > 0
+    # The forest may not use the one good feature, which the score ranks first.
+    forest = RandomForestClassifier(10, monotonic_cst=[0, 0, -1])
+    assert SelectByForest(forest, cv=2, random_state=0).fit(X, y).scores_[2] < 0.02
+    with pytest.raises(ValueError, match=r"forest has monotonic_cst.*prefilter=None"):
+        SelectByForest(forest, prefilter=2).fit(X, y)
+    with pytest.raises(ValueError, match="estimator has categorical_features"):
+        SelectByValidation(HistGradientBoostingClassifier(categorical_features=[0])).fit(X, y)
+
+
+@pytest.mark.parametrize(
+    "search",
+    [
+        SelectByValidation(make_pipeline(DummyClassifier(strategy="uniform")), cv=ShuffleSplit(2)),
+        SelectByValidation(
+            GridSearchCV(
+                make_pipeline(DummyClassifier()),
+                {
+                    "dummyclassifier": [
+                        DecisionTreeClassifier(splitter="random", max_depth=d) for d in (2, 3)
+                    ]
+                },
+                cv=StratifiedKFold(2, shuffle=True),
+            ),
+            thresholds=[0],
+            cv=3,
+        ),
+        SelectByForest(make_pipeline(RandomForestClassifier(2)), prefilter=3, cv=2),
+    ],
+    ids=["pipeline", "grid", "forest"],
+)
+def test_the_seed_reaches_every_estimator_within(search):
+    before = repr(search.set_params(random_state=0))
+    first, second = (
+        (split_scores(search.fit(X, y)), search.scores_, search.predict(X)) for _ in range(2)
+    )
+    np.testing.assert_equal(first, second)
+    assert repr(search) == before

@@ -1,15 +1,21 @@
 """Random-forest ranking, then halving by cross-validation."""
 
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
+from scipy.sparse import issparse
 from sklearn.base import clone, is_classifier
 from sklearn.ensemble import RandomForestClassifier
+from sklearn.utils.validation import check_is_fitted
 
-from xfscore import fscore
-from xfscore._select import select
+from xfscore import fisher_score
+from xfscore._select import Rule, select
+from xfscore.selection import _score_funcs
+from xfscore.selection._base import RankedScores
 from xfscore.selection._importance import accuracy_lost
+from xfscore.selection._models import refuse_settings_by_position, seeded
 from xfscore.selection._search import Search, Trials, halvings
 from xfscore.selection._splits import Split, random_splits
 
@@ -18,19 +24,55 @@ _PARTS = 3
 
 
 def _rank(
-    forest: Any, prefilter: int, seed: int, X: Any, y: np.ndarray, groups: Any
+    forest: Any,
+    score_func: Any,
+    prefilter: int,
+    seed: int,
+    scores: np.ndarray,
+    X: Any,
+    y: np.ndarray,
+    groups: Any,
 ) -> tuple[np.ndarray, np.ndarray]:
     """The columns that pass the prefilter, best first, and their importances."""
-    columns = select(fscore(X, y), k=prefilter)
-    X = X[:, columns]
+    values, largest = _score_funcs.ranked_by(score_func, scores)
+    by_score = _score_funcs.best_features(_score_funcs.Scores(values), largest, Rule(k=prefilter))
+    if not len(by_score):
+        raise ValueError("score_func gave NaN for every feature; at least one needs a score.")
+    if len(by_score) < X.shape[1]:
+        refuse_settings_by_position(forest, "forest", "Pass prefilter=None")
+    columns = np.sort(by_score)
+    X = _as_ranks(X[:, columns])
     train, test = _hold_out(y, groups, seed)
-    forest = clone(forest)
-    if forest.get_params().get("random_state", seed) is None:
-        forest.set_params(random_state=seed)
-    importance = accuracy_lost(forest.fit(X[train], y[train]), X[test], y[test], seed)
-    # The columns are in F-score order, which therefore breaks the ties.
-    order = select(importance, k=len(columns))
-    return columns[order], importance[order]
+    importance = accuracy_lost(clone(forest).fit(X[train], y[train]), X[test], y[test], seed)
+    # In the order of the scores, which therefore break the ties.
+    importance = importance[np.searchsorted(columns, by_score)]
+    order = select(importance, k="all")
+    return by_score[order], importance[order]
+
+
+def _as_ranks(X: Any) -> Any:
+    """Each column's distinct values as evenly spaced ones, in the same order.
+
+    Trees need only that order. But they round X to float32 and take steps below 1e-7 for ties,
+    which would wipe out a feature in a small unit or with a large offset.
+    """
+    if not issparse(X):
+        return np.column_stack([_ranks(column, np.unique(column)) for column in X.T])
+    X = X.tocsc()
+    ranks = np.empty(len(X.data), np.float32)
+    for start, stop in pairwise(X.indptr):
+        stored = X.data[start:stop]
+        has_absent = len(stored) < X.shape[0]
+        levels = np.unique(np.append(stored, 0) if has_absent else stored)
+        # Absent entries stay 0.
+        ranks[start:stop] = _ranks(stored, levels) - has_absent * _ranks(np.zeros(1), levels)
+    return type(X)((ranks, X.indices, X.indptr), X.shape).tocsr()
+
+
+def _ranks(values: np.ndarray, levels: np.ndarray) -> np.ndarray:
+    """The positions among sorted levels, scaled exactly to below 1. NaN stays NaN."""
+    positions = np.searchsorted(levels, values) / 2 ** len(levels).bit_length()
+    return np.where(np.isnan(values), np.nan, positions).astype(np.float32)
 
 
 def _hold_out(y: np.ndarray, groups: Any, seed: int) -> Split:
@@ -42,7 +84,7 @@ def _hold_out(y: np.ndarray, groups: Any, seed: int) -> Split:
 class SelectByForest(Search):
     """Rank features with a random forest, and choose how many to keep by cross-validation.
 
-    The F-score keeps the ``prefilter`` best features. A forest is trained on two thirds of the
+    A score keeps the ``prefilter`` best features. A forest is trained on two thirds of the
     rows, and a feature's importance is the accuracy that its trees lose, on average, on the other
     third when that feature is shuffled. This sees interactions, which no per-feature score does.
     The estimator is validated on all ranked features, on the better half, and so on down to two;
@@ -55,19 +97,22 @@ class SelectByForest(Search):
     ----------
     forest : classifier, optional
         Default: ``RandomForestClassifier()``. A model other than that or ``ExtraTreesClassifier``
-        is measured as a whole, which is slower.
+        is measured as a whole, which is slower. It is trained on the ranks of each feature's
+        values, so that no unit or offset matters.
     estimator : classifier, optional
         Default: ``StandardScaler``, then ``SVC(gamma="auto", class_weight="balanced")``.
     prefilter : int or None, default 256
-        None keeps all features: the F-score drops those that matter only in combination.
+        None keeps all features: a score drops those that matter only in combination.
     cv : int, splitter or iterable of splits, default 5
         A number means stratified folds.
     scoring : str or callable, optional
         A scikit-learn scorer for the estimator. Default: balanced accuracy.
+    score_func : callable, default ``xfscore.fisher_score``
+        The prefilter's score, as in :class:`SelectByValidation`.
     n_jobs : int, optional
         The number of joblib workers. The result does not depend on it.
     random_state : int or RandomState, optional
-        Seeds the held-out third, the shuffles, and a forest without a seed of its own.
+        Seeds the splits, the shuffles, and every estimator within that has no seed of its own.
     progress : bool, optional
         Whether to show a progress bar. By default, only on a terminal or in a notebook.
 
@@ -104,6 +149,7 @@ class SelectByForest(Search):
         cv: Any = 5,
         scoring: Any = None,
         *,
+        score_func: _score_funcs.ScoreFunc = fisher_score,
         n_jobs: int | None = None,
         random_state: Any = None,
         progress: bool | None = None,
@@ -113,30 +159,32 @@ class SelectByForest(Search):
         self.prefilter = prefilter
         self.cv = cv
         self.scoring = scoring
+        self.score_func = score_func
         self.n_jobs = n_jobs
         self.random_state = random_state
         self.progress = progress
 
-    def _search(self, trials: Trials) -> tuple[list[np.ndarray], np.ndarray, dict[str, Any]]:
-        forest = RandomForestClassifier() if self.forest is None else self.forest
-        for name, model in ("forest", forest), ("estimator", self._estimator()):
+    def _forest(self) -> Any:
+        return RandomForestClassifier() if self.forest is None else self.forest
+
+    def _check_parameters(self) -> None:
+        for name, model in ("forest", self._forest()), ("estimator", self._estimator()):
             if not is_classifier(model):
                 raise TypeError(
                     f"{name}={model!r} is not a classifier. For a continuous y use "
                     "SelectByValidation with a regressor and score_func=xfscore.f_regression."
                 )
-        prefilter = trials.X.shape[1] if self.prefilter is None else self.prefilter
-        if (
-            isinstance(prefilter, bool)
-            or not isinstance(prefilter, int | np.integer)
-            or prefilter < 1
-        ):
+        prefilter = self.prefilter
+        is_integer = isinstance(prefilter, int | np.integer) and not isinstance(prefilter, bool)
+        if prefilter is not None and not (is_integer and prefilter > 0):
             raise ValueError(
                 f"prefilter={prefilter!r} must be a positive integer, or None to keep all features."
             )
 
+    def _search(self, trials: Trials) -> tuple[list[np.ndarray], np.ndarray, dict[str, Any]]:
+        forest, prefilter = seeded(self._forest(), trials.seed), self.prefilter or trials.X.shape[1]
         (ranked, importance), *by_split = trials.rank(
-            partial(_rank, forest, int(prefilter), trials.seed)
+            partial(_rank, forest, self.score_func, int(prefilter), trials.seed)
         )
         self.scores_ = np.full(trials.X.shape[1], np.nan)
         self.scores_[ranked] = importance
@@ -145,5 +193,6 @@ class SelectByForest(Search):
         table = trials.validate([[columns[:size] for columns, _ in by_split] for size in sizes])
         return [ranked[:size] for size in sizes[::-1]], table[::-1], {}
 
-    def _ranked_by(self) -> tuple[Any, bool]:
-        return self.scores_, True
+    def ranked_scores(self) -> RankedScores:
+        check_is_fitted(self)
+        return RankedScores(self.scores_, largest=True, classes=None)

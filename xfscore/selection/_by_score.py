@@ -1,18 +1,23 @@
 """Selection by a score and a fixed rule."""
 
+from functools import partial
 from typing import Any, Literal, Self
 
 import numpy as np
 from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
-from xfscore import fscore
-from xfscore._core.arrays import to_host
-from xfscore._select import Rule, select
+from xfscore import fisher_score
+from xfscore._inputs import annotated, lazy
+from xfscore._select import Rule
 from xfscore._stats.streams import as_stream
 from xfscore.selection import _score_funcs
-from xfscore.selection._base import Selector, is_foreign, on_host
+from xfscore.selection._base import RankedScores, Selector
+from xfscore.selection._score_funcs import Scores
+from xfscore.selection._targets import screen_classes
+
+_SCREENED_ENTRIES = 1 << 20
 
 
 class SelectByScore(Selector):
@@ -23,9 +28,12 @@ class SelectByScore(Selector):
 
     Parameters
     ----------
-    score_func : callable, default ``xfscore.fscore``
+    score_func : callable, default ``xfscore.fisher_score``
         ``score_func(X, y)`` gives one score per feature, or a pair (statistic, pvalue). Set its
-        options with ``functools.partial``. ``r_regression`` is ranked by its absolute value.
+        options with ``functools.partial``. A two-sided score, such as ``r_regression``, is ranked
+        by its distance from the neutral value. If the scores have a row for each class or target,
+        the rows take turns to add their best feature; with ``threshold`` or ``alpha``, a feature
+        is kept if it passes in any row.
     k, percentile, threshold, alpha, correction : optional
         The rule, as in :func:`xfscore.select`.
     largest : bool, optional
@@ -33,9 +41,9 @@ class SelectByScore(Selector):
 
     Attributes
     ----------
-    scores_ : array of shape (n_features,)
+    scores_ : array of shape (n_features,) or (n_rows, n_features)
         On the device of X if that was a tensor, otherwise a NumPy array.
-    pvalues_ : array of shape (n_features,) or None
+    pvalues_ : array like ``scores_``, or None
         None if the score has no p-values.
     n_features_in_ : int
     feature_names_in_ : array of str
@@ -53,11 +61,13 @@ class SelectByScore(Selector):
     (150, 2)
     """
 
+    _fitted = False
+
     def __init__(
         self,
-        score_func: _score_funcs.ScoreFunc = fscore,
+        score_func: _score_funcs.ScoreFunc = fisher_score,
         *,
-        k: int | None = None,
+        k: int | Literal["all"] | None = None,
         percentile: float | None = None,
         threshold: float | None = None,
         alpha: float | None = None,
@@ -87,16 +97,21 @@ class SelectByScore(Selector):
         -------
         self
         """
-        self._stream: Any = self._new_stream()
-        self._result: tuple[Any, Any] | None = None
         self._fitted = False
-        if sample_weight is not None and not to_host(sample_weight).any():
-            raise ValueError("sample_weight is zero for every row; give some a positive weight.")
-        self._add(X, y, sample_weight, min_rows=1 if y is None else 2)
+        self._rule()
+        X = self._begin_fit(X, y, sample_weight)
+        self._stream = _new_stream(self.score_func)
+        self._result: Scores | None = None
+        if self._stream is None:
+            self._result = self._score(X, y, sample_weight)
+        else:
+            self._screen(X, y, sample_weight)
+            self._add(X, y, sample_weight)
+        self._fitted = True
         try:
             # Scores that cannot be had, or that do not suit the rule, should fail here.
             self._get_support_mask()
-        except Exception:
+        except BaseException:
             self._fitted = False
             raise
         return self
@@ -106,7 +121,7 @@ class SelectByScore(Selector):
         """Add a batch to what earlier calls of ``fit`` and ``partial_fit`` saw.
 
         Nothing is scored until the result is used, so a batch may hold a single class. Only
-        xfscore's own scores have this method.
+        xfscore's own scores have this method, and of those only the ones that need no ranks.
 
         Parameters
         ----------
@@ -117,89 +132,76 @@ class SelectByScore(Selector):
         -------
         self
         """
-        if not self.__sklearn_is_fitted__() or self._stream is None:
-            self._stream, self._fitted = self._new_stream(), False
-        self._add(X, y, sample_weight, min_rows=1)
+        self._rule()
+        is_first = not self._fitted or self._stream is None
+        if is_first:
+            self._stream, self._fitted = as_stream(self.score_func), False
+        self._add(self._check_features(X, y, reset=is_first), y, sample_weight)
+        self._fitted = True
         return self
 
     @property
     def scores_(self) -> Any:
-        return self._scored()[0]
+        return self._scores().values
 
     @property
     def pvalues_(self) -> Any:
-        return self._scored()[1]
+        return self._scores().pvalues
 
-    def _new_stream(self) -> Any:
-        _score_funcs.check_callable(self.score_func)
-        try:
-            return as_stream(self.score_func)
-        except TypeError:
-            return None
+    def ranked_scores(self) -> RankedScores:
+        ranked = super().ranked_scores()
+        return ranked if self.largest is None else ranked._replace(largest=self.largest)
 
-    def _add(self, X: Any, y: Any, sample_weight: Any, *, min_rows: int) -> None:
-        Rule(**self._rule())
-        foreign = is_foreign(X)
-        if foreign:
-            self._check_tensor(X, reset=not self._fitted)
-        else:
-            checked = validate_data(
-                self,
-                on_host(X),
-                on_host(y),
-                reset=not self._fitted,
-                accept_sparse=["csr", "csc"],
-                ensure_min_samples=min_rows,
-                ensure_all_finite=False,
-                **({} if y is None else {"multi_output": True}),
-            )
-            X, y = (checked, None) if y is None else checked
+    def _screen(self, X: Any, y: Any, sample_weight: Any) -> None:
+        """Refuses a continuous y early, where its sums would be costly. The score does so later."""
+        X, y, sample_weight, _ = annotated.unwrap(X, y, sample_weight)
+        option = partial(_score_funcs.option, self.score_func)
+        infers_classes = _score_funcs.is_by_class(self.score_func) and option("classes") is None
+        if not infers_classes or lazy.is_lazy(X) or lazy.is_lazy(y):
+            return
+        if X.shape[0] * X.shape[1] > _SCREENED_ENTRIES:
+            screen_classes(X.shape[0], y, sample_weight, option("ignore_index"))
 
-        options = {} if sample_weight is None else {"sample_weight": sample_weight}
-        if self._stream is None:
-            if not foreign:
-                self._check_values(X)
-            self._result = _score_funcs.per_feature(self.score_func(X, y, **options), X.shape[1])
-        else:
-            try:
-                self._stream[0].update(X, y, **options)
-            except ValueError:
-                # Our scores find bad values as they go; a pass of scikit-learn's ahead of them
-                # would double the time, so it runs only now, for its message.
-                if not foreign:
-                    self._check_values(X)
-                raise
-            self._result = None
-        self._fitted = True
+    def _add(self, X: Any, y: Any, sample_weight: Any) -> None:
+        stats, _ = self._stream
+        self._result = None
+        with self._with_scikit_learn_errors(X):
+            stats.update(X, y, sample_weight=sample_weight)
 
-    def _scored(self) -> tuple[Any, Any]:
+    def _scores(self) -> Scores:
         check_is_fitted(self)
         if self._result is None:
             stats, finish = self._stream
-            self._result = _score_funcs.per_feature(finish(stats), self.n_features_in_)
+            self._result = _score_funcs.read_scores(finish(stats), self.n_features_in_)
+            has_rows = self._result.values.ndim == 2 and _score_funcs.is_by_class(self.score_func)
+            self._scored_classes = list(stats.classes) if has_rows else None
         return self._result
 
-    def _rule(self) -> dict[str, Any]:
-        rule = {name: getattr(self, name) for name in ("k", "percentile", "threshold", "alpha")}
-        if all(value is None for value in rule.values()):
-            rule["k"] = 10
-        return rule | {"correction": self.correction}
-
-    def _ranked_by(self) -> tuple[Any, bool]:
-        values, largest = _score_funcs.orient(self.score_func, self.scores_)
-        return values, largest if self.largest is None else self.largest
+    def _rule(self) -> Rule:
+        choices = self.k, self.percentile, self.threshold, self.alpha
+        k = 10 if all(choice is None for choice in choices) else self.k
+        return Rule(k, self.percentile, self.threshold, self.alpha, self.correction)
 
     def _get_support_mask(self) -> np.ndarray:
-        values, largest = self._ranked_by()
-        scores = values if self.pvalues_ is None else (values, self.pvalues_)
+        values, largest, _ = self.ranked_scores()
         mask = np.zeros(self.n_features_in_, dtype=bool)
-        mask[to_host(select(scores, largest=largest, **self._rule()))] = True
+        mask[_score_funcs.best_features(Scores(values, self.pvalues_), largest, self._rule())] = (
+            True
+        )
         return mask
 
     def __sklearn_is_fitted__(self) -> bool:
-        return getattr(self, "_fitted", False)
+        return self._fitted
 
     def __sklearn_tags__(self) -> Tags:
-        tags = _score_funcs.tag_input(super().__sklearn_tags__(), self.score_func)
+        tags = super().__sklearn_tags__()
         tags.target_tags.required = _score_funcs.needs_y(self.score_func)
         return tags
+
+
+def _new_stream(score_func: Any) -> Any:
+    """Statistics for ``partial_fit`` to add to, and what finishes them; None if there are none."""
+    try:
+        return as_stream(score_func)
+    except TypeError:
+        return None

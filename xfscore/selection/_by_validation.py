@@ -8,24 +8,29 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import is_regressor
-from sklearn.utils import Tags
 
 from xfscore import fscore
-from xfscore._core.arrays import to_host
-from xfscore._select import select
+from xfscore._scores.lookup import look_up
+from xfscore._select import in_turns, select
 from xfscore.selection import _score_funcs
 from xfscore.selection._search import Search, Trials, best_index, halvings
 
 
-def _score(score_func: _score_funcs.ScoreFunc, X: Any, y: np.ndarray, _groups: Any) -> np.ndarray:
-    scores = to_host(_score_funcs.per_feature(score_func(X, y), X.shape[1])[0])
+def _merits(score_func: Any, takes_turns: bool, scores: np.ndarray, *_: Any) -> np.ndarray:
+    """One value for each feature, of which the highest is the best."""
     if np.isnan(scores).all():
         raise ValueError("score_func gave NaN for every feature; at least one needs a score.")
-    return scores.astype(np.float64)
+    values, largest = _score_funcs.ranked_by(score_func, scores.astype(np.float64))
+    rows = (values if largest else -values).reshape(-1, values.shape[-1])
+    if not takes_turns:
+        return np.fmax.reduce(rows, axis=0)
+    order, merits = in_turns(rows, rows.shape[1]), np.full(rows.shape[1], np.nan)
+    merits[order] = -np.arange(len(order))
+    return merits
 
 
 def _warn_if_continuous(y: np.ndarray) -> None:
-    # The scores refuse only a y with fractions, but ages and prices are often whole numbers.
+    # The scores refuse only a y whose values are mostly distinct, and ages often are not.
     if 10 * (values := len(np.unique(y))) > len(y):
         warnings.warn(
             f"estimator is a regressor, but score_func takes each of y's {values} values for a "
@@ -67,6 +72,8 @@ class SelectByValidation(Search):
     score_func : callable, default ``xfscore.fscore``
         As in :class:`SelectByScore`. A pair is ranked by its statistic. Rows that its
         ``ignore_index`` leaves out are also left out of training, validation and ``score``.
+        If it has a row for each class, the rows take turns, and the candidates are numbers of
+        features. With ``thresholds``, a feature passes if it does in any row.
     thresholds : array of float, optional
         The candidates. By default they halve the number of features down to one, then bisect
         around the best until its neighbours differ from it by a single feature.
@@ -77,7 +84,7 @@ class SelectByValidation(Search):
     n_jobs : int, optional
         The number of joblib workers. The result does not depend on it.
     random_state : int or RandomState, optional
-        Seeds the default splits.
+        Seeds the splits, and every estimator within that has no seed of its own.
     progress : bool, optional
         Whether to show a progress bar. By default, only on a terminal or in a notebook.
 
@@ -86,7 +93,7 @@ class SelectByValidation(Search):
     scores_ : array of shape (n_features,)
         The scores on all rows.
     threshold_ : float
-        The chosen threshold; infinite if it keeps everything.
+        The chosen threshold; infinite if it keeps everything, and NaN where rows took turns.
     support_ : array of bool of shape (n_features,)
     n_features_ : int
         The number of features kept.
@@ -132,14 +139,14 @@ class SelectByValidation(Search):
         self.progress = progress
 
     def _search(self, trials: Trials) -> tuple[list[np.ndarray], np.ndarray, dict[str, Any]]:
-        _score_funcs.check_callable(self.score_func)
         given = None if self.thresholds is None else self._checked_thresholds()
-        scores = trials.rank(partial(_score, self.score_func))
-        if is_regressor(self) and _score_funcs.compares_classes(self.score_func):
+        record = look_up(self.score_func).score
+        if is_regressor(self) and record is not None and record.target == "classes":
             _warn_if_continuous(trials.y)
-        self.scores_ = scores[0]
-        sign = 1 if self._ranked_by()[1] else -1
-        merit, *by_split = (sign * _score_funcs.orient(self.score_func, s)[0] for s in scores)
+        self.scores_ = trials.scores.astype(np.float64)
+        takes_turns = self.scores_.ndim > 1 and given is None
+        merit, *by_split = trials.rank(partial(_merits, self.score_func, takes_turns))
+        sign = 1 if _score_funcs.ranked_by(self.score_func, self.scores_)[1] else -1
 
         if given is None:
             cuts, sizes = _cuts(merit)
@@ -160,11 +167,9 @@ class SelectByValidation(Search):
             around = order[max(best - 1, 0) : best + 2]
             pending = {(a + b) // 2 for a, b in pairwise(around)} - tested.keys()
 
-        self.threshold_ = float(sign * cuts[order[best]])
-        return [_kept(merit, cuts[i]) for i in order], table, {"threshold": sign * cuts[order]}
-
-    def _ignored(self) -> Any:
-        return _score_funcs.option(self.score_func, "ignore_index")
+        thresholds = np.full(len(order), np.nan) if takes_turns else sign * cuts[order]
+        self.threshold_ = float(thresholds[best])
+        return [_kept(merit, cuts[i]) for i in order], table, {"threshold": thresholds}
 
     def _checked_thresholds(self) -> np.ndarray:
         thresholds = np.asarray(self.thresholds)
@@ -175,9 +180,3 @@ class SelectByValidation(Search):
                 "leave it out to have them chosen."
             )
         return thresholds.astype(np.float64)
-
-    def _ranked_by(self) -> tuple[Any, bool]:
-        return _score_funcs.orient(self.score_func, self.scores_)
-
-    def __sklearn_tags__(self) -> Tags:
-        return _score_funcs.tag_input(super().__sklearn_tags__(), self.score_func)

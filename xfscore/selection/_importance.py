@@ -35,6 +35,7 @@ def _rows_lost(tree: Any, votes: np.ndarray, X: Any, y: np.ndarray, donor: np.nd
     n, d = X.shape
     nodes = tree.tree_
     left, right = nodes.children_left, nodes.children_right
+    nan_goes_left = nodes.missing_go_to_left.astype(bool)
     paths = tree.decision_path(X)
     # A node's number is above its parent's, so each path runs from the root to its leaf.
     was_right = votes[paths.indices[paths.indptr[1:] - 1]] == y
@@ -49,7 +50,8 @@ def _rows_lost(tree: Any, votes: np.ndarray, X: Any, y: np.ndarray, donor: np.nd
         at, own = node[moving], row[moving]
         tested = nodes.feature[at]
         value = X[np.where(tested == column[moving], donor[own], own), tested]
-        node[moving] = at = np.where(value <= nodes.threshold[at], left[at], right[at])
+        goes_left = np.where(np.isnan(value), nan_goes_left[at], value <= nodes.threshold[at])
+        node[moving] = at = np.where(goes_left, left[at], right[at])
         moving = moving[left[at] >= 0]
     change = was_right[row].astype(np.float64) - (votes[node] == y[row])
     return np.bincount(column, change, minlength=d)

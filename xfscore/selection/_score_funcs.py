@@ -1,15 +1,24 @@
-"""What the selectors know about a score function."""
+"""What the selectors ask of a score function, and how they read what it gives."""
 
 import inspect
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
-from sklearn.utils import Tags
+import numpy as np
 
+from xfscore._core.arrays import HOST, Array, to_host
+from xfscore._inputs import labels, targets, vectors
 from xfscore._scores.lookup import look_up
-from xfscore._select import unpack
+from xfscore._select import Rule, in_turns, select, unpack
 
 ScoreFunc = Callable[..., Any]
+
+
+class Scores(NamedTuple):
+    """Arrays whose last axis holds the features. Any others hold classes or targets."""
+
+    values: Array
+    pvalues: Array | None = None
 
 
 def check_callable(score_func: Any) -> None:
@@ -24,19 +33,6 @@ def option(score_func: Any, name: str) -> Any:
     return look_up(score_func).keywords.get(name)
 
 
-def tag_input(tags: Tags, score_func: Any) -> Tags:
-    """The tags, with the values that the score takes."""
-    score = look_up(score_func).score
-    tags.input_tags.allow_nan = option(score_func, "nan_policy") in ("omit", "propagate")
-    tags.input_tags.positive_only = score is not None and not score.takes_negative
-    return tags
-
-
-def compares_classes(score_func: Any) -> bool:
-    score = look_up(score_func).score
-    return score is not None and score.target == "classes"
-
-
 def needs_y(score_func: Any) -> bool:
     try:
         inspect.signature(score_func).bind(None)
@@ -45,21 +41,58 @@ def needs_y(score_func: Any) -> bool:
     return False
 
 
-def orient(score_func: Any, scores: Any) -> tuple[Any, bool]:
-    """Return the values to rank by, and whether the largest is the best."""
-    score = look_up(score_func).score
-    return (scores, True) if score is None else score.ranked_by(scores)
+def is_by_class(score_func: Any) -> bool:
+    """Whether the rows of its scores, if they have any, stand for the classes of y."""
+    record = look_up(score_func).score
+    return (
+        record is not None and record.target == "classes" and not option(score_func, "per_target")
+    )
 
 
-def per_feature(result: Any, n_features: int) -> tuple[Any, Any]:
-    """Return the scores and the p-values (or None) in what a score function gave."""
+@np.errstate(all="ignore")
+def classes_of(score_func: Any, y: Any) -> list[Any] | None:
+    if not is_by_class(score_func):
+        return None
+    ignored = targets.read_label(option(score_func, "ignore_index"), "ignore_index")
+    return labels.factors(vectors.flat(vectors.with_shape(y)), HOST, ignored, None).classes
+
+
+def read_scores(result: Any, n_features: int) -> Scores:
     # scikit-learn's selectors take a list as a pair too.
-    if isinstance(result, list) and len(result) == 2:
-        result = tuple(result) if hasattr(result[0], "__len__") else result
-    scores, pvalues = unpack(result)
-    if tuple(scores.shape) != (n_features,):
+    if isinstance(result, list) and len(result) == 2 and hasattr(result[0], "__len__"):
+        result = tuple(result)
+    scores = Scores(*unpack(result))
+    if tuple(scores.values.shape[-1:]) != (n_features,):
         raise ValueError(
-            f"score_func gave scores of shape {tuple(scores.shape)} for {n_features} features. "
-            "It must give one score per feature: reduce per-class scores over the classes."
+            f"score_func gave scores of shape {tuple(scores.values.shape)} for {n_features} "
+            "features. It must give one score per feature, or a row of them for each class."
         )
-    return scores, pvalues
+    return scores
+
+
+def ranked_by(score_func: Any, values: Array) -> tuple[Array, bool]:
+    """The values to rank by, and whether the largest is the best.
+
+    Those of a two-sided score are mirrored at its neutral value, so that a threshold is still in
+    the score's own scale: r = -0.9 counts as 0.9, and an AUC of 0.1 as 0.9.
+    """
+    record = look_up(score_func).score
+    if record is None:
+        return values, True
+    ranked, largest = record.ranked_by(values)
+    return (ranked + record.neutral if record.direction == "farther" else ranked), largest
+
+
+def best_features(scores: Scores, largest: bool, rule: Rule) -> np.ndarray:
+    """The features that a rule keeps of scores from `ranked_by`, best first."""
+    values, pvalues = scores
+    n_features = values.shape[-1]
+    count = rule.count(n_features)
+    if values.ndim > 1 and count is not None:
+        rows = to_host(values).reshape(-1, n_features)
+        return in_turns(rows if largest else -rows, count)
+    kept = select(values if pvalues is None else (values, pvalues), largest=largest, **vars(rule))
+    if values.ndim == 1:
+        return to_host(kept)
+    features, first = np.unique(to_host(kept) % n_features, return_index=True)
+    return features[np.argsort(first)]

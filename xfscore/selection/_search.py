@@ -8,31 +8,27 @@ from typing import Any, Self
 
 import numpy as np
 from scipy.sparse import csr_matrix, issparse
-from sklearn.base import MetaEstimatorMixin, clone, is_classifier, is_regressor
+from sklearn.base import MetaEstimatorMixin, clone, is_classifier
 from sklearn.metrics import check_scoring
 from sklearn.metrics.pairwise import rbf_kernel
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
-from sklearn.svm import SVC
-from sklearn.utils import Tags, assert_all_finite, check_random_state, column_or_1d, get_tags
+from sklearn.utils import Tags, check_random_state, column_or_1d, get_tags
 from sklearn.utils.metaestimators import available_if
-from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.parallel import Parallel, delayed
-from sklearn.utils.validation import check_consistent_length, check_is_fitted, validate_data
+from sklearn.utils.validation import check_consistent_length, check_is_fitted
 from tqdm.auto import tqdm
 
-from xfscore.selection._base import Selector, on_host
+from xfscore._core.arrays import to_host
+from xfscore._inputs import tables, vectors
+from xfscore._scores.lookup import look_up
+from xfscore.selection import _score_funcs
+from xfscore.selection._base import Selector
+from xfscore.selection._containers import host_matrix, in_memory
+from xfscore.selection._models import default_svm, refuse_settings_by_position, seeded
 from xfscore.selection._splits import Split, splits_of
+from xfscore.selection._targets import Labels, read_target
 
 # A kernel matrix of this many rows takes 128 MB, less than LIBSVM's own cache.
 _KERNEL_MATRIX_ROWS = 4000
-
-
-def _svm(*, sparse: bool = False, kernel: Any = "rbf") -> Any:
-    # Unlike "scale", this gamma does not depend on centring, so sparse and dense input agree.
-    # Without weights, a rare class may never be predicted: all subsets tie, and the smallest wins.
-    svc = SVC(kernel=kernel, gamma="auto", class_weight="balanced")
-    return make_pipeline(StandardScaler(with_mean=not sparse), svc)
 
 
 def _balanced_accuracy(model: Any, X: Any, y: np.ndarray) -> float:
@@ -49,15 +45,26 @@ def _validate(
     return float(scorer(clone(estimator).fit(X[train], y[train]), X[test], y[test]))
 
 
-def _on_rows(function: Callable[..., Any], X: Any, y: np.ndarray, groups: Any, rows: Any) -> Any:
+def _score_split(score_func: Any, labels: Labels | None, X: Any, y: np.ndarray) -> np.ndarray:
+    """The scores of a split's training rows. Those of all rows have passed the score's checks."""
+    record, _, is_plain = look_up(score_func)
+    options: dict[str, Any] = {}
+    if labels is not None:
+        y = labels.decode(y)
+    if is_plain and record is not None:
+        options["ignore_index"] = None  # Those rows are gone.
+        if record.target == "classes":
+            # In fewer rows, the same classes could look like a continuous y.
+            options["classes"] = np.unique(y)
+    return to_host(_score_funcs.read_scores(score_func(X, y, **options), X.shape[1]).values)
+
+
+def _rank_rows(rank: Any, score: Any, X: Any, y: np.ndarray, groups: Any, rows: Any) -> Any:
+    """``score`` is a function for some rows, or the scores themselves for all."""
     if rows is None:
-        return function(X, y, groups)
-    return function(X[rows], y[rows], None if groups is None else groups[rows])
-
-
-def _narrow_indices(X: Any) -> Any:
-    # SVMs and trees refuse the 64-bit indices that sparse arrays keep; a matrix narrows them.
-    return csr_matrix((X.data, X.indices, X.indptr), X.shape) if issparse(X) else X
+        return rank(score, X, y, groups)
+    X, y = X[rows], y[rows]
+    return rank(score(X, y), X, y, None if groups is None else groups[rows])
 
 
 def halvings(size: int, smallest: int) -> list[int]:
@@ -83,6 +90,9 @@ class Trials:
     X: Any
     y: np.ndarray
     groups: np.ndarray | None
+    # The scores of all rows, and the function that gives those of some.
+    scores: np.ndarray
+    score: Callable[[Any, np.ndarray], np.ndarray]
     splits: list[Split]
     seed: int
     estimator: Any
@@ -91,13 +101,15 @@ class Trials:
     progress: bool | None
 
     def rank(self, function: Callable[..., Any]) -> list[Any]:
-        """``function(X, y, groups)`` on all rows, then on each split's training rows."""
-        parts = [None, *(train for train, _ in self.splits)]
-        jobs = [(function, self.X, self.y, self.groups, rows) for rows in parts]
-        return self._run("Ranking", _on_rows, jobs)
+        """``function(scores, X, y, groups)`` on all rows, then on each split's training rows."""
+        parts = [(self.scores, None), *((self.score, train) for train, _ in self.splits)]
+        jobs = [(function, score, self.X, self.y, self.groups, rows) for score, rows in parts]
+        return self._run("Ranking", _rank_rows, jobs)
 
     def validate(self, candidates: Sequence[Sequence[np.ndarray]]) -> np.ndarray:
         """The test scores (candidates, splits) of candidates that name columns for each split."""
+        if any(len(columns) < self.X.shape[1] for each in candidates for columns in each):
+            refuse_settings_by_position(self.estimator, "estimator", "Leave that setting out")
         jobs = [
             (self.estimator, self.scorer, self.X, self.y, split, np.sort(columns))
             for candidate in candidates
@@ -126,6 +138,9 @@ class Search(MetaEstimatorMixin, Selector):
     random_state: Any
     progress: bool | None
 
+    def _check_parameters(self) -> None:
+        """Raise, before any work is done, if a parameter of the subclass is unusable."""
+
     @abstractmethod
     def _search(self, trials: Trials) -> tuple[list[np.ndarray], np.ndarray, dict[str, Any]]:
         """Return the candidates, fewest features first.
@@ -150,39 +165,49 @@ class Search(MetaEstimatorMixin, Selector):
         """
         if hasattr(self, "estimator_"):
             del self.estimator_
-        X, y = validate_data(
-            self,
-            on_host(X),
-            on_host(y),
-            accept_sparse="csr",
-            ensure_min_samples=2,
-            y_numeric=is_regressor(self),
-            ensure_all_finite=False,
+        self._check_parameters()
+        X = self._begin_fit(X, y)
+        tables.check_order(X, groups=groups)
+        X, y, groups = in_memory(X, y, groups)
+        if tuple(vectors.with_shape(y).shape[1:]) == (1,):
+            column_or_1d(np.empty((1, 1)), warn=True)  # scikit-learn requires its warning.
+        all_scores = to_host(self._score(X, y).values)
+
+        X = host_matrix(X)
+        y, kept, labels = self._read_target(X, y, not _score_funcs.is_by_class(self.score_func))
+        if is_classifier(self) and len(labels.values) == 1:
+            raise ValueError(
+                f"y holds one class, {labels.values[0]}; selection needs at least two."
+            )
+        groups = (
+            None if groups is None else np.asarray(to_host(vectors.with_shape(groups, "groups")))
         )
-        groups = None if groups is None else np.asarray(on_host(groups))
         check_consistent_length(y, groups)
-        kept = self._kept_rows(y)
-        split = partial(splits_of, self.cv, X, y, groups, kept, stratify=is_classifier(self))
+        seed = check_random_state(self.random_state).randint(2**31 - 1)
+        cv = seeded(self.cv, seed)
+        splits = splits_of(cv, X, y, groups, kept, stratify=is_classifier(self), seed=seed)
         if not kept.all():
             X, y, groups = X[kept], y[kept], None if groups is None else groups[kept]
-        self._check_values(X)
-        X = _narrow_indices(X)
-        estimator = self._estimator(sparse=issparse(X))
-        if is_classifier(estimator):
-            check_classification_targets(y)
-            if len(classes := np.unique(y)) == 1:
-                raise ValueError(f"y holds one class, {classes[0]}; selection needs at least two.")
-        seed = check_random_state(self.random_state).randint(2**31 - 1)
-        splits, scorer = split(seed=seed), self._scorer()
 
-        trial_estimator = estimator
+        estimator = trial_estimator = seeded(self._estimator(sparse=issparse(X)), seed)
         if self.estimator is None and len(y) <= _KERNEL_MATRIX_ROWS:
             # The same model: one matrix product is quicker than LIBSVM's row-by-row kernel.
-            trial_estimator = _svm(sparse=issparse(X), kernel=rbf_kernel)
+            trial_estimator = default_svm(sparse=issparse(X), kernel=rbf_kernel)
         with Parallel(n_jobs=self.n_jobs, return_as="generator") as parallel:
-            subsets, scores, extra = self._search(
-                Trials(X, y, groups, splits, seed, trial_estimator, scorer, parallel, self.progress)
+            trials = Trials(
+                X=X,
+                y=y,
+                groups=groups,
+                scores=all_scores,
+                score=partial(_score_split, self.score_func, labels),
+                splits=splits,
+                seed=seed,
+                estimator=trial_estimator,
+                scorer=self._scorer(),
+                parallel=parallel,
+                progress=self.progress,
             )
+            subsets, scores, extra = self._search(trials)
 
         self.cv_results_ = {
             **extra,
@@ -196,6 +221,7 @@ class Search(MetaEstimatorMixin, Selector):
         self.support_ = np.zeros(X.shape[1], dtype=bool)
         self.support_[subsets[self.best_index_]] = True
         self.n_features_ = int(self.support_.sum())
+        self._labels, self._fitted_on_sparse = labels, issparse(X)
         self.estimator_ = clone(estimator).fit(X[:, self.support_], y)
         return self
 
@@ -203,7 +229,8 @@ class Search(MetaEstimatorMixin, Selector):
     def predict(self, X: Any) -> np.ndarray:
         """Predict from the selected features of X, with the refitted estimator."""
         X = self._reduce(X)
-        return self.estimator_.predict(X)
+        predicted = self.estimator_.predict(X)
+        return predicted if self._labels is None else self._labels.decode(predicted)
 
     @available_if(_estimator_has("predict_proba"))
     def predict_proba(self, X: Any) -> np.ndarray:
@@ -219,20 +246,21 @@ class Search(MetaEstimatorMixin, Selector):
 
     def score(self, X: Any, y: Any) -> float:
         """Score on X and y by ``scoring``, or else as the estimator does (accuracy, R²)."""
-        y, rows = on_host(y), None
-        if self._ignored() is not None:
-            y = column_or_1d(y)
-            rows = self._kept_rows(y)
-            y = y[rows]
-        X = self._reduce(X, rows)
-        return check_scoring(self.estimator_, self.scoring)(self.estimator_, X, y)
+        check_is_fitted(self)
+        X, y, _ = in_memory(self._check_features(X, reset=False), y, None)
+        X = self._selected(X)
+        y, kept, labels = self._read_target(X, y)
+        if labels is not None and self._labels is not None:
+            y = self._labels.encode(labels.decode(y))
+        return check_scoring(self.estimator_, self.scoring)(self.estimator_, X[kept], y[kept])
 
     @property
     def classes_(self) -> np.ndarray:
-        return self.estimator_.classes_
+        classes = self.estimator_.classes_
+        return classes if self._labels is None else self._labels.decode(classes)
 
     def _estimator(self, *, sparse: bool = False) -> Any:
-        return _svm(sparse=sparse) if self.estimator is None else self.estimator
+        return default_svm(sparse=sparse) if self.estimator is None else self.estimator
 
     def _scorer(self) -> Any:
         if self.scoring is None and is_classifier(self):
@@ -241,27 +269,23 @@ class Search(MetaEstimatorMixin, Selector):
             raise TypeError(f"scoring={self.scoring!r} holds several metrics; pass a single one.")
         return check_scoring(self._estimator(), self.scoring)
 
-    def _ignored(self) -> Any:
-        """The label whose rows are left out, if any."""
+    def _read_target(self, X: Any, y: Any, may_be_continuous: bool = False) -> tuple[Any, Any, Any]:
+        ignored = _score_funcs.option(self.score_func, "ignore_index")
+        return read_target(X, y, ignored, self, may_be_continuous=may_be_continuous)
 
-    def _kept_rows(self, y: np.ndarray) -> np.ndarray:
-        ignored = self._ignored()
-        kept = np.ones(len(y), dtype=bool) if ignored is None else y != on_host(ignored)
-        if not kept.any():
-            raise ValueError(f"y is ignore_index={ignored!r} in every row; pass rows with labels.")
-        return kept
-
-    def _reduce(self, X: Any, rows: np.ndarray | None = None) -> Any:
+    def _reduce(self, X: Any) -> Any:
+        """The selected features of X, as the refitted estimator takes them."""
         check_is_fitted(self)
-        X = validate_data(
-            self, on_host(X), reset=False, accept_sparse="csr", ensure_all_finite=False
-        )
-        if rows is not None:
-            check_consistent_length(X, rows)
-            X = X[rows]
-        if not get_tags(self).input_tags.allow_nan:
-            assert_all_finite(X, estimator_name=type(self).__name__, input_name="X")
-        return _narrow_indices(X[:, self.support_])
+        return self._selected(self._check_features(X, reset=False))
+
+    def _selected(self, X: Any) -> Any:
+        if type(X) is np.ndarray:
+            self._check_finite(X)
+        X = host_matrix(X, np.flatnonzero(self.support_))
+        self._check_finite(X)
+        if self._fitted_on_sparse:
+            return csr_matrix(X)
+        return X.toarray() if issparse(X) else X
 
     def _get_support_mask(self) -> np.ndarray:
         check_is_fitted(self)
