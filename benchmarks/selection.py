@@ -94,7 +94,7 @@ def _some_relevant(rng, n, d):
 def _with_redundant(rng, n, d):
     """Fifty informative features, a tenth that are mixtures of them, and noise."""
     X, y = make_classification(
-        n, d, n_informative=max(d // 40, 2), n_redundant=d // 10, random_state=0
+        n, d, n_informative=max(d // 40, 10), n_redundant=d // 10, random_state=0
     )
     return X.astype(np.float32), y
 
