@@ -16,9 +16,10 @@ import uuid
 import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from math import prod
 from pathlib import Path
 from typing import IO, TypeAlias
-from zipfile import ZipFile, ZipInfo
+from zipfile import ZIP_STORED, ZipFile, ZipInfo
 
 import numpy as np
 from numpy.lib import format as npy
@@ -135,25 +136,33 @@ def write(file: File, arrays: Mapping[str, np.ndarray]) -> None:
         raise
 
 
-def _array(contents: bytes) -> np.ndarray:
-    """The array in an ``.npy`` file. Unlike in ``np.load``, its header cannot claim memory."""
-    stream = io.BytesIO(contents)
-    shape, fortran_order, dtype = _ARRAY_HEADERS[npy.read_magic(stream)](stream)
-    values = np.frombuffer(contents, dtype, offset=stream.tell())
-    return values.reshape(shape, order="F" if fortran_order else "C").copy()
+def _array(archive: ZipFile, member: ZipInfo) -> np.ndarray:
+    """A member's array. It must fill the member, whose checksum is compared only at its end."""
+    with archive.open(member) as stream:
+        shape, _, dtype = _ARRAY_HEADERS[npy.read_magic(stream)](stream)
+        if stream.tell() + prod(shape) * dtype.itemsize != member.file_size:
+            raise ValueError(f"the header of {member.filename} does not match its size")
+        stream.seek(0)
+        return npy.read_array(stream, allow_pickle=False)
+
+
+def _most_contents(member: ZipInfo) -> int:
+    """The bytes that a member can hold. Deflate, as in ``savez_compressed``, packs 1032 into 1."""
+    return member.compress_size * (1 if member.compress_type == ZIP_STORED else 1032)
 
 
 def _unpack(stream: IO[bytes], archive: ZipFile) -> dict[str, np.ndarray]:
     members, size = archive.infolist(), stream.seek(0, os.SEEK_END)
-    if sum(member.compress_size for member in members) > size:
+    stored = sum(member.compress_size for member in members)
+    if stored > size or any(member.file_size > _most_contents(member) for member in members):
         raise ValueError("its members are larger than the file")
     stream.seek(-_PLAIN_END_SIZE, os.SEEK_END)
     # What numpy.savez writes has no comment, and only the checksums of its members.
     has_comment = not _PLAIN_END.match(stream.read())
     if has_comment and archive.comment != _COMMENT + _frame_checksum(stream, members):
         raise ValueError("the checksum of its headers is wrong")
-    contents = ((member.filename, archive.read(member)) for member in members)
-    return {name[:-4]: _array(data) for name, data in contents if name.endswith(".npy")}
+    arrays = (member for member in members if member.filename.endswith(".npy"))
+    return {member.filename.removesuffix(".npy"): _array(archive, member) for member in arrays}
 
 
 def describe(file: File) -> str:

@@ -20,7 +20,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from xfscore._core.extras import imported
-from xfscore._inputs import tables
+from xfscore._inputs import annotated
 
 # How the keys start of the tasks that leave rows in no set order. Dask has no way to ask for that.
 _SHUFFLES = ("diskshuffle-", "p2pshuffle-", "hashjoinp2p-", "taskshuffle-", "simpleshuffle-")
@@ -68,10 +68,10 @@ def extents(chunks: tuple[tuple[int, ...], ...]) -> Iterator[tuple[slice, ...]]:
 
 def _tasks(graph: Mapping[Any, Any]) -> Iterator[tuple[str, Any]]:
     """Each task with its name, also those that were fused into another. Stored data is no task."""
-    is_task, alias = imported("dask.core").istask, imported("dask.task_spec").Alias
+    is_task = imported("dask.core").istask
     for key, task in graph.items():
-        # A persisted frame has aliases for its data, named after the step that made them.
-        if is_task(task) and not isinstance(task, alias):
+        # A persisted frame has aliases whose target is its data, named after its last step.
+        if is_task(task) and not hasattr(task, "target"):
             yield str(key[0] if isinstance(key, tuple) else key), task
             for argument in getattr(task, "args", ())[:1]:
                 if isinstance(argument, dict):
@@ -82,7 +82,8 @@ def _reorderings(values: Any) -> set[str]:
     """The steps towards a collection that may order its rows differently in another computation."""
     if not is_lazy(values):
         return set()
-    graph, names = values.__dask_graph__(), set()
+    graph = values.__dask_graph__()
+    names: set[str] = set()
     # A frame's tasks are in plain layers. The others are an array's, and costly to spell out.
     for layer in getattr(graph, "layers", {"all": graph}).values():
         if not isinstance(layer, imported("dask.blockwise").Blockwise):
@@ -164,7 +165,8 @@ def _pair_with_frame(X: Any, y: Any, weights: Any) -> Paired:
         raise _unpaired()
     y, weights, pieces = fetched(y), fetched(weights), X.to_delayed()
     first, *others = indexes = dask.compute(*(piece.index for piece in pieces))
-    tables.check_order(pandas.DataFrame(index=first.append(others)), y=y, sample_weight=weights)
+    # This refuses labels that have X's index in another order.
+    _, y, weights, _ = annotated.unwrap(pandas.DataFrame(index=first.append(others)), y, weights)
     return Paired(_as_array(pieces, None, tuple(map(len, indexes)), *_width(X)), y, weights)
 
 
@@ -211,7 +213,7 @@ def _frame_behind(X: Any, y: Any) -> Any:
 
     The columns are guessed, and the guess is proved: Dask names an array by a hash of its recipe.
     """
-    if not (is_frame(y) and X.ndim == 2 and (last_task := X.dask.get((X.name, 0)))):
+    if not (X.ndim == 2 and (last_task := X.dask.get((X.name, 0)))):
         return None
     arguments = (a for _, task in _tasks({X.name: last_task}) for a in getattr(task, "args", ()))
     selections = [argument for argument in arguments if isinstance(argument, list)]
@@ -237,7 +239,8 @@ def pair(X: Any, y: Any, weights: Any) -> Paired:
     y, weights = _as_series(y), _as_series(weights)
     if is_frame(X):
         return _pair_with_frame(X, y, weights)
-    if (frame := _frame_behind(X, y)) is not None:
+    at_odds = is_frame(y) and ((y.npartitions,) != X.numblocks[:1] or _reorderings(y))
+    if at_odds and (frame := _frame_behind(X, y)) is not None:
         paired = _pair_with_frame(frame, y, weights)
         values = paired.X.map_blocks(methodcaller("to_numpy"), meta=np.empty((0, 0), X.dtype))
         return paired._replace(X=values)

@@ -81,13 +81,6 @@ def pick(names: Any, positions: list[int]) -> list[Any]:
     return names[positions].tolist() if hasattr(names, "tolist") else [names[i] for i in positions]
 
 
-def check_order(X: Any, **vectors: Any) -> None:
-    """Refuses pandas objects that pair one way by index and another way by position."""
-    for name, vector in vectors.items():
-        if is_pandas(X) and is_pandas(vector):
-            check_indexes(X.index, vector.index, name, f"{name}.loc[X.index]")
-
-
 def check_indexes(of_x: Any, other: Any, name: str, reindexed: str) -> None:
     """Refuses pandas indexes with the same labels in different orders. ``reindexed`` mends that."""
     if of_x.equals(other) or len(of_x) != len(other) or of_x.nlevels != other.nlevels:

@@ -179,9 +179,9 @@ def _finite_or_overflowed(sums: Sums) -> bool:
         found = (test(field).reshape(-1, field.shape[-1]).any(axis=0) for field in sums)
         return reduce(np.logical_or, found)
 
-    broken = by_feature(lambda field: ~np.isfinite(field))
-    if not broken.any():
+    if all(np.isfinite(field.sum()) for field in sums):
         return True
+    broken = by_feature(lambda field: ~np.isfinite(field))
     # Beside smaller ones, not even the squares of float32 overflow.
     huge = by_feature(lambda field: np.isfinite(field) & (abs(field) > 1e14))
     return bool(huge[broken].all())

@@ -17,7 +17,7 @@ from xfscore._core.extras import imported
 from xfscore._inputs import Features
 from xfscore._inputs.labels import normalized
 from xfscore._inputs.targets import Tally, read_label
-from xfscore._reductions.base import moved_to, take_classes
+from xfscore._reductions.base import Sums, moved_to, panels_of, take_classes, take_columns
 from xfscore._state.literals import decode, encode
 from xfscore._state.settings import Settings
 from xfscore._state.snapshot import Snapshot
@@ -143,6 +143,15 @@ def _tally(metadata: dict[str, Any]) -> Tally:
     return Tally(rows, weight, weighted, _member(metadata, "declared_classes", bool))
 
 
+def _check_possible(settings: Settings, sums: Sums, tally: Tally) -> None:
+    find_impossible = settings.reduction.find_impossible
+    with HOST.computing():
+        for panel in panels_of(sums):
+            flaws = find_impossible(take_columns(sums, panel), tally.weight, settings.nan_policy)
+            if flaw := next(flaws, None):
+                raise ValueError(f"no data has its sums: {flaw}")
+
+
 def _snapshot(
     settings: Settings, metadata: dict[str, Any], arrays: Mapping[str, np.ndarray]
 ) -> Snapshot | None:
@@ -163,10 +172,7 @@ def _snapshot(
         _array(arrays, _ARRAY_NAMES.get(name, name), (len(labels), *template.shape[1:]))
         for name, template in templates._asdict().items()
     )
-    with HOST.computing():
-        flaws = settings.reduction.find_impossible(sums, tally.weight, settings.nan_policy)
-        if flaw := next(flaws, None):
-            raise ValueError(f"no data has its sums: {flaw}")
+    _check_possible(settings, sums, tally)
     if len(set(labels)) == len(labels):
         return Snapshot(classes, sums, tally, features)
     # pandas' and NumPy's forms of a time with nanoseconds may have been saved as two classes.

@@ -160,6 +160,15 @@ def add_snapshot(state: State, part: Snapshot | None, place: Place | None = None
     return _patched(state, slots, sums, part.tally, part.y_offset)
 
 
+def adopt(settings: Settings, part: Snapshot | None) -> State:
+    """The state of a snapshot that nobody else holds, whose sums therefore need no copy."""
+    state = empty(settings)
+    if part is None:
+        return state
+    state, _ = _with_classes(state, part.classes, part.features, place_of(part.sums.count))
+    return _patched(state, None, part.sums, part.tally, part.y_offset)
+
+
 def merge(state: State, part: Snapshot | None) -> State:
     """Like `add_snapshot`, but the result is a state of its own, and the first stays usable."""
     both = add_snapshot(state._replace(class_index=state.class_index.copy()), part)

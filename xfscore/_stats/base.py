@@ -207,7 +207,7 @@ class Stats:
         settings, snapshot = _files().from_arrays(
             cls._kind(), like, archive.read(path), archive.describe(path)
         )
-        return cls._holding(states.add_snapshot(states.empty(settings), snapshot))
+        return cls._holding(states.adopt(settings, snapshot))
 
     def state_dict(self) -> dict[str, Any]:
         """What `save` writes, as CPU tensors that ``torch.load(weights_only=True)`` reads."""
