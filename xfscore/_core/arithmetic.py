@@ -41,6 +41,8 @@ def at_heaviest(weights: Array, values: Array) -> Array:
     """The values where the weights are largest along axis 0, which is kept with length 1."""
     if is_tensor(values):
         return values.gather(0, weights.argmax(0, keepdim=True).expand(1, *values.shape[1:]))
+    if isinstance(weights, np.ndarray) and weights.shape[1:] == (1,):
+        return values[weights.argmax(), None].copy()
     place = place_of(weights)
     xp = place.xp
     heaviest = xp.argmax(weights, axis=0, keepdims=True)

@@ -106,6 +106,11 @@ def reduce(engine: Engine, reduction: Reduction, X: Dense | Compressed, rows: Ro
     return sums if X.positions is None else take_columns(sums, X.positions)
 
 
+def line_kernel(engine: Engine) -> Any:
+    """What the engine has to speed up the backward pass over X, if anything; see `gradients`."""
+    return imported(f"{numba.__name__}.lines").evaluate if engine == "numba" else None
+
+
 def add_in_place(engine: Engine, reduction: Reduction, X: Dense, rows: Rows, sums: Sums) -> Sums:
     """``sums`` with X added to its first rows, by an engine that has ``add``."""
     if X.positions is None:

@@ -11,14 +11,15 @@ a line in x for each class and feature. `attach` lets autograd find those lines 
 
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from xfscore._core.arithmetic import safe_denominator
-from xfscore._core.arrays import place_of
+from xfscore._core.arrays import Array, copied, to_host
 from xfscore._core.rows import Rows
 from xfscore._inputs import Batch, dense, sparse
-from xfscore._reductions.base import Sums, map_fields
+from xfscore._reductions.base import Sums
 
 _VARYING = ("sum_z", "sum_z2", "cross")
 # With fewer entries than this, it does not pay to prepare for float32.
@@ -38,6 +39,8 @@ class Source(NamedTuple):
     lead: int | None
     # For the stored values of a sparse X: the row and the column of each.
     entries: tuple[Tensor, Tensor] | None = None
+    # An engine's quicker way to evaluate the lines on the host; `_by_kernel` calls it.
+    kernel: Any = None
 
 
 class Lines(NamedTuple):
@@ -46,11 +49,11 @@ class Lines(NamedTuple):
     ``shift + offset`` is the mean. These four are (K, d), and ``cross`` is (d,).
     """
 
-    shift: Tensor
-    offset: Tensor
-    level: Tensor
-    slope: Tensor
-    cross: Tensor | None = None
+    shift: Array
+    offset: Array
+    level: Array
+    slope: Array
+    cross: Array | None = None
     # For each feature, about the root of the slope's size, if that is at hand.
     scale: Tensor | None = None
 
@@ -64,34 +67,33 @@ def stored(X: Tensor) -> tuple[Tensor, Tensor | None]:
 
 
 def source_of(
-    X: Tensor, batch: Batch, rows: Rows, omit: bool, own_codes: bool = False
+    X: Tensor, batch: Batch, rows: Rows, omit: bool, kernel: Any, own_codes: bool = False
 ) -> tuple[Tensor, Source]:
     """The values that X holds, and what a backward pass needs to know of the batch read from it.
 
-    ``own_codes`` says that the codes are a new tensor on X's device, and that none is negative.
+    ``own_codes`` says that the codes are a new array, and that none is negative.
     """
-    place, n_classes = place_of(X), rows.n_classes
     # A device is not asked, since that would be a wait.
     skips = own_codes or not X.is_cpu or bool(rows.codes.min() < 0)
     # Copies, since the caller may write to y or the weights before the backward pass.
-    codes = rows.codes if own_codes else place.put(rows.codes % (n_classes + 1), place.index)
-    vectors = (v if v is None else place.put(v, place.real).clone() for v in rows[2:])
+    codes = rows.codes if own_codes else rows.codes % (rows.n_classes + 1)
+    rows = Rows(codes, rows.n_classes, *(v if v is None else copied(v) for v in rows[2:]))
     lead = max(X.ndim - len(batch.features.shape), 1)
     values, coordinates = stored(X)
     entries = None if coordinates is None else sparse.from_coordinates(coordinates, X.shape, lead)
-    return values, Source(Rows(codes, n_classes, *vectors), omit, skips, lead, entries)
+    return values, Source(rows, omit, skips, lead, entries, kernel)
 
 
-def attach(X: Tensor, batch: Batch, rows: Rows, sums: Sums, omit: bool) -> Sums:
-    """The sums of X's rows as tensors whose gradient flows to X; unchanged under ``no_grad``."""
+def _as_tensors(fields: Any) -> Any:
+    """A named tuple with its NumPy arrays as tensors. Those of a CPU tensor are mostly NumPy's."""
+    return type(fields)(*(torch.from_numpy(f) if isinstance(f, np.ndarray) else f for f in fields))
+
+
+def attach(values: Tensor, source: Source, sums: Sums) -> Sums:
+    """The sums as tensors whose gradient flows to the values; unchanged under ``no_grad``."""
     if not torch.is_grad_enabled():
         return sums
-    place = place_of(X)
-    sums = map_fields(lambda field: place.put(field, place.real), sums)
-    return attach_to(*source_of(X, batch, rows, omit), sums)
-
-
-def attach_to(values: Tensor, source: Source, sums: Sums) -> Sums:
+    sums = _as_tensors(sums)
     varying = _Summed.apply(values, source, sums)
     return sums._replace(**dict(zip(_VARYING, varying, strict=False)))
 
@@ -126,9 +128,10 @@ def through_sums(
         # Each feature may have its own y_shift, but the rows' targets need a common one.
         middle = sums.y_shift[0][sums.count[0].argmax(0, keepdim=True)]
         level = level + g_cross * (middle - sums.y_shift)
-        target = (source.rows.target - middle).masked_fill(source.rows.codes != 0, 0)
+        rows = _as_tensors(source.rows)
+        target = (rows.target - middle).masked_fill(rows.codes != 0, 0)
         unit = safe_denominator(target.abs().max())  # Brings any target into float32's range.
-        source = source._replace(rows=source.rows._replace(target=target / unit))
+        source = source._replace(rows=rows._replace(target=target / unit))
         g_cross = g_cross[0] * unit
     lines = Lines(sums.shift, offset, level, slope, g_cross)
     return along_lines(values, source, lines)
@@ -137,13 +140,17 @@ def through_sums(
 def along_lines(values: Tensor, source: Source, lines: Lines) -> Tensor:
     """The gradient of each value, in its dtype. It is differentiable, if autograd is recording."""
     n, (n_classes, d) = source.rows.codes.shape[0], lines.shift.shape
+    is_recorded = torch.is_grad_enabled()
+    is_plain = values.dtype in (torch.float32, torch.float64) and values.is_contiguous()
+    if source.kernel and is_plain and source.entries is None and not is_recorded:
+        return _by_kernel(values, source, lines)
+    source, lines = source._replace(rows=_as_tensors(source.rows)), _as_tensors(lines)
     if source.entries is not None:
         return _at(_Tables.of(lines, source, False), source, values, *source.entries)
-    # Recorded block by block, a second derivative would copy all of X for each.
-    is_recorded = torch.is_grad_enabled()
     pays = n * d >= _FEW_ENTRIES and n > 4 * n_classes
     tables = _Tables.of(lines, source, values.dtype != torch.float64 and pays and not is_recorded)
     height = max((_HOST_BLOCK if values.is_cpu else _DEVICE_BLOCK) // d, 1)
+    # Recorded block by block, a second derivative would copy all of X for each.
     if source.lead is None or is_recorded or n <= height:
         return _at(tables, source, values.reshape(n, d), slice(None)).reshape(values.shape)
     gradient, top = values.new_empty((n, d)), 0
@@ -152,6 +159,19 @@ def along_lines(values: Tensor, source: Source, lines: Lines) -> Tensor:
         span = slice(top, top := top + len(x))
         _at(tables, source, x, span, out=gradient[span])
     return gradient.view(values.shape)
+
+
+def _by_kernel(values: Tensor, source: Source, lines: Lines) -> Tensor:
+    def on_host(fields: Any) -> list[Any]:
+        return [to_host(field) if isinstance(field, Tensor) else field for field in fields]
+
+    shift, offset, level, slope, cross, _ = on_host(lines)
+    gradient = values.new_empty(values.shape)
+    X, out = (to_host(tensor).reshape(-1, shift.shape[1]) for tensor in (values, gradient))
+    with np.errstate(all="ignore"):
+        tables = [shift, level - slope * offset, slope]
+    source.kernel(X, Rows(*on_host(source.rows)), source.omit, tables, cross, out)
+    return gradient
 
 
 class _Tables(NamedTuple):

@@ -197,7 +197,10 @@ def of_batch(settings: Settings, batch: Batch, targets: Targets, graph: Array = 
     def attach_graph(sums: Sums) -> Sums:
         with delaying_fork():
             from xfscore._reductions import gradients
-        return gradients.attach(graph, batch, rows, sums, reduction.omit)
+        kernel = _engines.line_kernel(engine)
+        return gradients.attach(
+            *gradients.source_of(graph, batch, rows, reduction.omit, kernel), sums
+        )
 
     return Summary(
         settings,

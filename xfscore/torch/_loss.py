@@ -7,11 +7,12 @@ So its gradient is written out, and under ``torch.compile`` the pass over X is o
 from math import inf
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from xfscore._core.arithmetic import at_heaviest
-from xfscore._core.arrays import untraced
+from xfscore._core.arrays import Array, replace_where, untraced
 from xfscore._engines import Engine
 from xfscore._reductions import gradients
 from xfscore._reductions.moments import Moments
@@ -85,41 +86,52 @@ def fscore_loss(
 
 @untraced
 def _eager(request: _moments.Request, eps: float, dtype: torch.dtype) -> Tensor:
-    found = _moments.eager(request)
-    if found is None:
-        return gradients.stored(request.X)[0][:0].sum(dtype=dtype)
-    return _Loss.apply(*found, eps, dtype)
+    with np.errstate(all="ignore"):
+        if (found := _moments.eager(request)) is None:
+            return gradients.stored(request.X)[0][:0].sum(dtype=dtype)
+        return _Loss.apply(*found, eps, dtype)
+
+
+def _minus_product(a: Array, b: Array, c: Array) -> Array:
+    return torch.addcmul(a, b, c, value=-1) if isinstance(a, Tensor) else a - b * c
+
+
+def _minus_quotient(a: Array, b: Array, c: Array) -> Array:
+    return torch.addcdiv(a, b, c, value=-1) if isinstance(a, Tensor) else a - b / c
 
 
 class _Terms(NamedTuple):
-    """The steps from the moments to the loss. A class has a vote if it has more than one row."""
+    """The steps from the moments to the loss. A class has a vote if it has more than one row.
+
+    They are NumPy arrays for a CPU tensor, where those are the quicker.
+    """
 
     # For each class: whether it has no vote, and its size n_c and n_c - 1, both infinite if so.
-    is_small: Tensor
-    size: Tensor
-    dof: Tensor
+    is_small: Array
+    size: Array
+    dof: Array
     # For each class and feature: m_c - shift, and m_c - m, which is 0 without a vote.
-    offset: Tensor
-    deviation: Tensor
+    offset: Array
+    deviation: Array
     # For each feature: the rows in classes with a vote, B + W + eps, and its loss.
-    n: Tensor
-    total: Tensor
-    losses: Tensor
+    n: Array
+    total: Array
+    losses: Array
     # Whether at least two classes have a vote.
-    compares: Tensor
+    compares: Array
 
     @classmethod
     def of(cls, sums: Moments, eps: float, weighted: bool) -> "_Terms":
         is_small = sums.count <= _moments.single_row(sums.count, weighted)
-        size = sums.count.masked_fill(is_small, inf)
+        size = replace_where(sums.count, is_small, inf)
         # Next to nothing, rather than 0, keeps n a safe denominator.
-        count = sums.count.masked_fill(is_small, torch.finfo(size.dtype).tiny)
+        count = replace_where(sums.count, is_small, 1e-300 if size.dtype.itemsize == 8 else 1e-37)
         n, offset, dof = count.sum(0), sums.sum_z / size, size - 1
         # The shifts are subtracted first, so that a large offset takes no digits.
         centred = sums.shift - at_heaviest(count, sums.shift) + offset
-        deviation = torch.addcdiv(centred, (count * centred).sum(0), n, value=-1)
-        deviation = deviation.masked_fill(is_small, 0)
-        scatter = torch.addcmul(sums.sum_z2, sums.sum_z, offset, value=-1)
+        deviation = _minus_quotient(centred, (count * centred).sum(0), n)
+        deviation = replace_where(deviation, is_small, 0.0)
+        scatter = _minus_product(sums.sum_z2, sums.sum_z, offset)
         between, within = (deviation * deviation).sum(0), (scatter / dof).sum(0) + eps
         total = between + within
         never_votes = is_small if is_small.shape[1] == 1 else is_small.all(1)
@@ -127,22 +139,27 @@ class _Terms(NamedTuple):
         return cls(is_small, size, dof, offset, deviation, n, total, within / total, compares)
 
     def loss(self, dtype: torch.dtype) -> Tensor:
+        if not isinstance(self.losses, Tensor):
+            return torch.scalar_tensor(
+                self.losses.sum() / len(self.losses) * self.compares, dtype=dtype, device="cpu"
+            )
         return self.losses.mean(dtype=dtype) * self.compares
 
-    def lines(self, shift: Tensor, upstream: Tensor, eps: float) -> gradients.Lines:
+    def lines(self, shift: Array, upstream: Tensor, eps: float) -> gradients.Lines:
         """The gradient, by the chain rule. For a row x of class c, and with T = B + W + eps:
 
         - the loss has the derivatives (1 - loss) / T in W, and -loss / T in B;
         - W has 2 (x - m_c) / (n_c - 1) in x;
         - B has 2 ((m_c - m) / n_c - sum_k (m_k - m) / n) in x.
         """
-        common = upstream * self.compares * (2 / len(self.total)) / self.total
+        factor = upstream if isinstance(self.total, Tensor) else upstream.item()
+        common = factor * self.compares * (2 / len(self.total)) / self.total
         by_between = self.losses * common
         slope = (common - by_between) / self.dof
-        pull = torch.addcdiv(self.deviation.sum(0) / self.n, self.deviation, self.size, value=-1)
-        level = (by_between * pull).masked_fill(self.is_small, 0)
+        pull = _minus_quotient(self.deviation.sum(0) / self.n, self.deviation, self.size)
+        level = replace_where(by_between * pull, self.is_small, 0.0)
         # With such an eps, float32 holds the scale.
-        scale = self.total.rsqrt() if eps > 1e-70 else None
+        scale = self.total.rsqrt() if isinstance(self.total, Tensor) and eps > 1e-70 else None
         return gradients.Lines(shift, self.offset, level, slope, scale=scale)
 
 
@@ -163,9 +180,10 @@ class _Loss(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None, None, None, None]:
-        (values,), source, terms = ctx.saved_tensors, ctx.source, ctx.terms
+        (values,), source, sums, terms = ctx.saved_tensors, ctx.source, ctx.sums, ctx.terms
         if torch.is_grad_enabled():  # A second derivative follows the terms back to X.
-            sums = gradients.attach_to(values, source, ctx.sums)
+            sums = gradients.attach(values, source, sums)
             terms = _Terms.of(sums, ctx.eps, source.rows.weights is not None)
-        lines = terms.lines(ctx.sums.shift, upstream, ctx.eps)
+        with np.errstate(all="ignore"):
+            lines = terms.lines(sums.shift, upstream, ctx.eps)
         return gradients.along_lines(values, source, lines), None, None, None, None

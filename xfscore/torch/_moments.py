@@ -1,4 +1,4 @@
-"""The moments of a training batch, as tensors through which a gradient can flow to X."""
+"""The moments of a training batch, with what their gradient needs: eagerly, or as one operator."""
 
 from functools import lru_cache
 from math import nan, prod
@@ -9,12 +9,12 @@ import torch
 from torch import Tensor
 
 from xfscore import _engines
-from xfscore._core.arrays import place_of, replace_where
+from xfscore._core.arrays import Array, place_of, replace_where
 from xfscore._core.rows import Rows
+from xfscore._engines import Engine
 from xfscore._inputs import Batch, known_classes, leading_axes
 from xfscore._inputs.known_classes import IGNORED, KnownClasses
 from xfscore._reductions import gradients
-from xfscore._reductions.base import map_fields
 from xfscore._reductions.moments import MomentReduction, Moments
 from xfscore._scores.classes import SCALE_WEIGHTS, reject_continuous_y
 from xfscore._state.checks import check_memory, check_values
@@ -33,7 +33,7 @@ class Request(NamedTuple):
     classes: Any
     ignore_index: Any
     nan_policy: NanPolicy
-    engine: _engines.Engine | None
+    engine: Engine | None
 
     def read(self) -> tuple[Settings, Batch]:
         settings = Settings.read(
@@ -51,9 +51,9 @@ class Request(NamedTuple):
         return self.nan_policy != "propagate" or self.X.is_cpu
 
 
-def single_row(count: Tensor, weighted: bool) -> float:
+def single_row(count: Array, weighted: bool) -> float:
     """The largest count of a class without variance. Weights may have been rounded to sum to 1."""
-    return 1 + weighted * (1e-9 if count.dtype == torch.float64 else 1e-4)
+    return 1 + weighted * (1e-9 if count.dtype.itemsize == 8 else 1e-4)
 
 
 def eager(request: Request) -> tuple[Tensor, gradients.Source, Moments] | None:
@@ -67,31 +67,34 @@ def eager(request: Request) -> tuple[Tensor, gradients.Source, Moments] | None:
         and known_classes.holds_integers(batch.y, batch.X.place)
         and known_classes.are_integers(settings.allowed, settings.ignore_index)
     )
+    engine = _choose(settings, batch)
     if unchecked:
-        rows, sums = _with_known_classes(X, settings, batch)
+        rows, sums = _with_known_classes(settings, batch, engine, may_wait=False)
     elif (targets := settings.read_targets(batch)) is None:
         return None
     else:
         # A batch of integer labels may well hold few rows of each class.
         if targets.classes and isinstance(targets.classes[0], float):
             reject_continuous_y(targets.classes, targets.tally)
-        rows, sums = targets.rows, _reduced(X, settings, batch, targets.rows)
+        rows, sums = targets.rows, _reduced(settings, batch, targets.rows, engine)
         _check_weights(sums, rows)
-    return *gradients.source_of(X, batch, rows, settings.reduction.omit, unchecked), sums
+    omit, kernel = settings.reduction.omit, _engines.line_kernel(engine)
+    return *gradients.source_of(X, batch, rows, omit, kernel, unchecked), sums
 
 
-def _reduced(X: Tensor, settings: Settings, batch: Batch, rows: Rows) -> Moments:
-    reduction, place = settings.reduction, place_of(X)
-    check_memory(reduction, rows.n_classes, batch.features, batch.X.place)
+def _choose(settings: Settings, batch: Batch) -> Engine:
     # A batch is one of many, which repay the loading of a kernel.
-    engine = _engines.choose(reduction, batch.X, settings.engine, _engines.SMALL)
-    with batch.X.place.computing():
-        sums = _engines.reduce(engine, reduction, batch.X, rows)
-        check_values(settings, sums, batch.features)
-    return sums if batch.X.place == place else map_fields(torch.from_numpy, sums)
+    return _engines.choose(settings.reduction, batch.X, settings.engine, _engines.SMALL)
 
 
-def _lacks_weight(sums: Moments) -> Tensor:
+def _reduced(settings: Settings, batch: Batch, rows: Rows, engine: Engine) -> Moments:
+    check_memory(settings.reduction, rows.n_classes, batch.features, batch.X.place)
+    sums = _engines.reduce(engine, settings.reduction, batch.X, rows)
+    check_values(settings, sums, batch.features)
+    return sums
+
+
+def _lacks_weight(sums: Moments) -> Array:
     """Where a class's rows differ, but their weights leave them no variance."""
     return (sums.count <= single_row(sums.count, True)) & (sums.scatter() > 0)
 
@@ -111,7 +114,9 @@ def _n_slots(n_classes: int, n: int) -> int:
     return n_classes if n_classes <= _CLASSES_PER_ROW * n else n
 
 
-def _with_known_classes(X: Tensor, settings: Settings, batch: Batch) -> tuple[Rows, Moments]:
+def _with_known_classes(
+    settings: Settings, batch: Batch, engine: Engine, may_wait: bool
+) -> tuple[Rows, Moments]:
     """Without a wait, and in a shape that no label decides. A refused row makes the sums NaN."""
     place, xp = batch.X.place, batch.X.place.xp
     known = _known_classes(settings.allowed, settings.ignore_index)
@@ -121,11 +126,12 @@ def _with_known_classes(X: Tensor, settings: Settings, batch: Batch) -> tuple[Ro
         slots = xp.searchsorted(xp.sort(rows.codes), rows.codes)
         slots = replace_where(slots, rows.codes >= rows.n_classes, n_slots + IGNORED)
         rows = Rows(slots, n_slots, rows.weights)
-    sums = _reduced(X, settings, batch, rows)
-    is_refused = torch.as_tensor(is_refused)
-    if rows.weights is not None:
+    sums = _reduced(settings, batch, rows, engine)
+    if may_wait:
+        _check_weights(sums, rows)
+    elif rows.weights is not None:
         is_refused = is_refused | _lacks_weight(sums)
-    return rows, sums._replace(sum_z2=sums.sum_z2.masked_fill(is_refused, nan))
+    return rows, sums._replace(sum_z2=replace_where(sums.sum_z2, is_refused, nan))
 
 
 def _listed(classes: range | list[int] | tuple[int, ...]) -> list[int]:
@@ -166,16 +172,16 @@ def traced(request: Request) -> Moments:
 def _operator(*arguments: Any) -> tuple[Tensor, ...]:
     """The fields of `Moments`, and each row's code and weight."""
     request = Request(*arguments)
-    X, (settings, batch), place = request.X, request.read(), place_of(request.X)
-    if request.may_wait:
-        settings.read_targets(batch)  # For its refusals.
-    rows, sums = _with_known_classes(X, settings, batch)
-    if request.may_wait:
-        _check_weights(sums._replace(sum_z2=sums.sum_z2.nan_to_num(torch.inf)), rows)
-    weights = place.zeros(0) if rows.weights is None else place.put(rows.weights, place.real)
+    settings, batch = request.read()
+    with batch.X.place.computing():
+        if request.may_wait:
+            settings.read_targets(batch)  # For its refusals.
+        rows, sums = _with_known_classes(
+            settings, batch, _choose(settings, batch), request.may_wait
+        )
+    results = *sums, rows.codes, batch.X.place.zeros(0) if rows.weights is None else rows.weights
     # An operator's results share no memory.
-    results = *sums, place.put(rows.codes, place.index), weights
-    return tuple(result.clone(memory_format=torch.contiguous_format) for result in results)
+    return tuple(torch.as_tensor(r).clone(memory_format=torch.contiguous_format) for r in results)
 
 
 @_operator.register_fake
