@@ -147,7 +147,7 @@ def test_a_wrapper_is_ranked_as_its_score_and_is_called():
 def test_a_score_shows_its_own_keywords_and_refuses_others():
     assert list(inspect.signature(xfscore.cohens_d).parameters) == [
         *("X", "y", "classes", "per_class", "reference"),
-        *("sample_weight", "ignore_index", "nan_policy", "engine"),
+        *("per_target", "sample_weight", "ignore_index", "nan_policy", "engine"),
     ]
     assert pickle.loads(pickle.dumps(xfscore.cohens_d)) is xfscore.cohens_d
     with pytest.raises(

@@ -104,6 +104,19 @@ def test_a_rank_without_rows(ranks, backend, kind, order):
     assert torch.is_tensor(empty.count) == (backend.library == "torch")
 
 
+@each_kind
+def test_many_targets(ranks, kind):
+    X, y = sample(kind)
+    Y = np.stack([y, np.arange(len(y)) // 20, np.arange(len(y)) < 3], axis=1)
+    parts = [kind(per_target=True).update(X[rows], Y[rows]) for rows in np.s_[:20, 20:]]
+    name = {ClassStats: "f_classif", CountStats: "chi2", RegressionStats: "f_regression"}[kind]
+    expected = [getattr(kind().update(X, column), name)().statistic for column in Y.T]
+    for total in ranks(reduced, *parts):
+        np.testing.assert_allclose(getattr(total, name)().statistic, expected, rtol=1e-9)
+    fewer = kind(per_target=True).update(X, Y[:, :2])
+    assert_all_fail(ranks(reduced, parts[0], fewer), ValueError, "2 targets, but it had 3")
+
+
 def test_no_rank_has_rows(ranks):
     totals = ranks(reduced, ClassStats(classes=[1, 2]), ClassStats())
     assert list(map(repr, totals)) == [repr(ClassStats())] * 2

@@ -390,7 +390,7 @@ def test_a_foreign_file_is_refused(write, path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"version": 2}, "format 2, which is newer .* Upgrade"),
+        ({"version": 3}, "format 3, which is newer .* Upgrade"),
         ({"version": "1"}, "damaged"),
         ({"kind": "CountStats"}, r"holds CountStats, not ClassStats\. Use xfscore\.CountStats"),
         ({"kind": "Other"}, "damaged.*'Other'"),

@@ -1,11 +1,12 @@
 """The two forms in which the engines receive X: dense in blocks, and compressed sparse."""
 
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from xfscore._core.arrays import Array, Place, namespace, place_of
+from xfscore._core.arrays import Array, Place, namespace, place_of, widened
+from xfscore._core.extras import imported
 
 # Entries in a block that has to be copied on the host: a few MB, which stay in cache.
 BLOCK_ENTRIES = 1 << 19
@@ -138,6 +139,12 @@ class Compressed(NamedTuple):
     @property
     def stored(self) -> None:
         """It is in memory; see `Dense`."""
+
+    def to_scipy(self) -> Any:
+        """On the host: as SciPy's matrix, over the same arrays. The indices must be in range."""
+        sparse = imported("scipy.sparse")
+        kind = sparse.csr_array if self.by_row else sparse.csc_array
+        return kind((widened(self.data), self.indices, self.indptr), shape=self.shape)
 
     def columns(self, panel: slice) -> "Compressed":
         """A panel of the features. For CSR, that takes a pass over all indices and a copy."""

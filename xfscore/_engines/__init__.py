@@ -8,11 +8,13 @@ An engine is a package with two names:
 
 For quicker streams, the module may also have ``add(reduction, X, rows, sums)``, which adds X to
 contiguous sums in place and returns them, and ``as_patch(reduction, X, rows)``, as described below.
-For a reduction that takes whole columns, it may have a quicker ``Transposer`` of CSR.
+For a reduction that takes whole columns, it may have a quicker ``Transposer`` of CSR, and
+for many targets a ``sum_members``: see `_reductions.many_shifted`.
 """
 
 import logging
 from collections.abc import Callable
+from functools import partial
 from typing import Any, Literal, TypeAlias, get_args
 
 import numpy as np
@@ -20,9 +22,11 @@ import numpy as np
 from xfscore._core.arrays import Array, copied, put_rows, writable
 from xfscore._core.columns import PortableTransposer, Transposer
 from xfscore._core.extras import imported
+from xfscore._core.many_rows import ManyRows
 from xfscore._core.matrix import Compressed, Dense, Stored
 from xfscore._core.rows import Rows
 from xfscore._engines import numba, triton
+from xfscore._reductions import many
 from xfscore._reductions.base import (
     Reduction,
     Sums,
@@ -93,11 +97,18 @@ def transposer(engine: Engine, reduction: Reduction, X: Compressed) -> Transpose
     return (_optional("Transposer", engine, reduction, X) or PortableTransposer)(X)
 
 
-def reduce(engine: Engine, reduction: Reduction, X: Dense | Compressed, rows: Rows) -> Sums:
+def reduce(
+    engine: Engine, reduction: Reduction, X: Dense | Compressed, rows: Rows | ManyRows
+) -> Sums:
     """The sums of X."""
     if X.stored is not None:
         return _reduce_stored(engine, reduction, X.stored, rows)
-    if engine != "portable":
+    if isinstance(rows, ManyRows):
+        bare = X._replace(positions=None) if isinstance(X, Dense) else X
+        kernel = _optional("sum_members", engine, reduction, bare)
+        tools = many.Tools(partial(reduce, engine, reduction), engine == "numba", kernel)
+        sums = many.reduce(reduction, bare, rows, tools)
+    elif engine != "portable":
         sums = _module(engine, reduction, X).reduce(reduction, X, rows)
     elif isinstance(X, Dense):
         sums = reduction.reduce_dense(X, rows)
@@ -124,7 +135,7 @@ def add(
     engine: Engine,
     reduction: Reduction,
     X: Dense | Compressed,
-    rows: Rows,
+    rows: Rows | ManyRows,
     sums: Sums,
     slots: Array | None = None,
     earlier_rows: int = 0,
@@ -135,7 +146,7 @@ def add(
     """
     earlier = sums if slots is None else take_classes(sums, slots)
     add_in_place = _optional("add", engine, reduction, X)
-    if add_in_place is not None and earlier_rows < LONG_STREAM:
+    if add_in_place is not None and isinstance(rows, Rows) and earlier_rows < LONG_STREAM:
         own = map_fields(copied, sums) if earlier is sums else earlier
         return add_in_place(reduction, X, rows, own)
     return merge_by_panels(reduction, earlier, reduce(engine, reduction, X, rows))
@@ -152,7 +163,7 @@ def as_patch(
     return None if prepare is None else prepare(reduction, X, rows)
 
 
-def _reduce_stored(engine: Engine, reduction: Reduction, X: Stored, rows: Rows) -> Sums:
+def _reduce_stored(engine: Engine, reduction: Reduction, X: Stored, rows: Rows | ManyRows) -> Sums:
     """The sums of a matrix on disk, of which one tile or one strip is in memory at a time."""
 
     def engine_for(part: Dense | Compressed) -> Engine:
@@ -162,7 +173,7 @@ def _reduce_stored(engine: Engine, reduction: Reduction, X: Stored, rows: Rows) 
         sums = None
         for span in X.row_tiles:
             own = rows.take(span)
-            if not ((own.codes >= 0) & (own.codes < own.n_classes)).any():
+            if isinstance(own, Rows) and not ((own.codes >= 0) & (own.codes < own.n_classes)).any():
                 continue
             tile = X.load(span, columns)
             if sums is None:

@@ -21,6 +21,12 @@ class Batch(NamedTuple):
     features: Features
 
 
+class ShapeError(ValueError):
+    """y's axes are not X's leading ones."""
+
+    x_shape: tuple[int, ...]
+
+
 def leading_axes(x_shape: tuple[int, ...], y_shape: tuple[int, ...] | None) -> int:
     """How many of X's axes count rows."""
     if not x_shape:
@@ -36,13 +42,15 @@ def leading_axes(x_shape: tuple[int, ...], y_shape: tuple[int, ...] | None) -> i
         return 1
     remedy = "Pass one label for each row."
     if len(y_shape) > 1 and y_shape[:-1] == x_shape[: len(y_shape) - 1]:
-        remedy = "If y is one-hot, pass y.argmax(-1); score several targets one at a time."
+        remedy = "For several targets, pass per_target=True; if y is one-hot, y.argmax(-1)."
     elif len(x_shape) == 2 and y_shape == x_shape[1:]:
         remedy = "If the features are in X's rows, pass X.T."
-    raise ValueError(
+    error = ShapeError(
         f"X has shape {x_shape} and y has shape {y_shape}, but y's axes must be X's leading axes, "
         f"and X must have more. {remedy}"
     )
+    error.x_shape = x_shape
+    raise error
 
 
 def read(X: Any, y: Any, sample_weight: Any, keep_tensors: bool) -> Batch:

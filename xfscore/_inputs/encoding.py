@@ -174,8 +174,8 @@ def _encode_objects(y: list[Any]) -> Encoded:
         if any(isinstance(value, np.number) for value in y):  # A Decimal cannot compare to these.
             return _encode_objects([v.item() if isinstance(v, np.number) else v for v in y])
         raise ValueError(
-            "y holds lists or other containers. Pass one label for each row, and score several "
-            "targets one at a time."
+            "y holds lists or other containers. Pass one label for each row, or a column for "
+            "each target with per_target=True."
         ) from None
     return Encoded(list(positions), np.fromiter(map(positions.__getitem__, y), np.int64, len(y)))
 

@@ -42,7 +42,7 @@ class Features(NamedTuple):
         if self.template is not None and later.template is not None:
             _check_same_axes(self.template, later.template)
         elif self.names is not None and later.names is not None:
-            _check_same_names(self.names, later.names, "Column")
+            check_same_names(self.names, later.names, "Column")
         names = self.names if later.names is None else later.names
         template = self.template if later.template is None else later.template
         if names is later.names and template is later.template:
@@ -50,7 +50,7 @@ class Features(NamedTuple):
         return later._replace(names=names, template=template)
 
 
-def _check_same_names(earlier: Any, later: Any, what: str) -> None:
+def check_same_names(earlier: Any, later: Any, what: str) -> None:
     if earlier is later:
         return
     for position, (old, new) in enumerate(zip(earlier, later, strict=True)):
@@ -78,4 +78,4 @@ def _check_same_axes(earlier: Any, later: Any) -> None:
             f"{earlier.dims}. Transpose or rename them to match."
         )
     for name in earlier.indexes.keys() & later.indexes.keys():
-        _check_same_names(earlier.indexes[name], later.indexes[name], f"Along {name!r}, position")
+        check_same_names(earlier.indexes[name], later.indexes[name], f"Along {name!r}, position")

@@ -234,9 +234,12 @@ def _as_series(values: Any) -> Any:
     return values[values.columns[0]] if is_frame(values) and _width(values) == (1,) else values
 
 
-def pair(X: Any, y: Any, weights: Any) -> Paired:
-    """A Dask array or frame with its y and weights, which must then be computed in one graph."""
-    y, weights = _as_series(y), _as_series(weights)
+def pair(X: Any, y: Any, weights: Any, keep_frame: bool = False) -> Paired:
+    """A Dask array or frame with its y and weights, which must then be computed in one graph.
+
+    A y that is a frame of one column becomes that column, unless ``keep_frame``.
+    """
+    y, weights = y if keep_frame else _as_series(y), _as_series(weights)
     if is_frame(X):
         return _pair_with_frame(X, y, weights)
     at_odds = is_frame(y) and ((y.npartitions,) != X.numblocks[:1] or _reorderings(y))

@@ -8,7 +8,16 @@ import numpy as np
 
 from xfscore._core.arrays import HOST, Array, namespace, replace_where, to_host, to_host_together
 from xfscore._core.rows import Rows
-from xfscore._inputs import Batch, annotated, device_labels, encoding, labels, tables, vectors
+from xfscore._inputs import (
+    Batch,
+    annotated,
+    device_labels,
+    encoding,
+    features,
+    labels,
+    tables,
+    vectors,
+)
 
 # What y is to a score. With "none", it only says which rows ``ignore_index`` leaves out.
 TargetKind: TypeAlias = Literal["classes", "continuous", "none", "classes or none"]
@@ -23,6 +32,10 @@ class Tally(NamedTuple):
     weighted: bool = False
     # Whether the caller has declared the labels to be classes, however many there are.
     declared: bool = False
+    # For many targets: the tally of each, and their names if they have any. The fields above then
+    # only say whether there are rows and weights, and whether ``classes=`` was given.
+    each: tuple["Tally", ...] = ()
+    names: tuple[Any, ...] | None = None
 
     def plus(self, other: "Tally") -> "Tally":
         return Tally(
@@ -30,20 +43,36 @@ class Tally(NamedTuple):
             self.weight + other.weight,
             self.weighted or other.weighted,
             self.declared or other.declared,
+            *(_targets_of_both(self, other) if self.each or other.each else ()),
         )
+
+
+def _targets_of_both(a: Tally, b: Tally) -> tuple[Any, ...]:
+    """``each`` and ``names`` for the rows of both, which must have the same targets."""
+    if not (a.each and b.each):
+        return a.each or b.each, a.names or b.names
+    if len(a.each) != len(b.each):
+        raise ValueError(
+            f"y has {len(b.each)} targets, but it had {len(a.each)} earlier. Pass the same targets "
+            "in the same order."
+        )
+    if a.names and b.names:
+        features.check_same_names(a.names, b.names, "In y, column")
+    return tuple(map(Tally.plus, a.each, b.each)), a.names or b.names
 
 
 class Targets(NamedTuple):
     """The y and the weights of a batch. Code c of ``rows`` stands for ``classes[c]``."""
 
-    rows: Rows
+    # With many targets these are `ManyRows`, and see `many_targets.read` for the other fields.
+    rows: Any
     # The sorted labels that have rows; None where y is continuous, absent or not used.
     classes: list[Any] | None
     tally: Tally
     # For a categorical y: the classes in the order of its categories.
     categories: list[Any] | None = None
     # What has been taken off a continuous y, so that a device without float64 resolves it.
-    y_offset: float = 0.0
+    y_offset: Any = 0.0
 
 
 def read(batch: Batch, kind: TargetKind, ignored: Any, y_offset: float | None) -> Targets | None:

@@ -15,9 +15,10 @@ def with_shape(values: Any, name: str = "y") -> Any:
     if isinstance(values, np.ndarray):
         return np.asarray(values) if isinstance(values, np.matrix) else values
     if sparse.is_sparse(values):
+        for_y = "; for one-hot labels, the argmax of each row; for concepts, per_target=True"
         raise ValueError(
-            f"{name} is sparse, with shape {tuple(values.shape)}. Pass a dense vector; "
-            "for one-hot labels, the argmax of each row."
+            f"{name} is sparse, with shape {tuple(values.shape)}. Pass a dense vector"
+            f"{for_y if name == 'y' else ''}."
         )
     if is_tensor(values):
         return values.detach()
@@ -41,14 +42,14 @@ def flat(values: Any) -> Any:
     """What `with_shape` gave, as a 1-D array or as a table's column."""
     if len(values.shape) == 1:
         return values
-    if not _is_table(values):
+    if not is_table(values):
         return namespace(values).reshape(values, (-1,))
     if values.shape[1] > 1:
         return values.to_numpy().reshape(-1)
     return values.iloc[:, 0] if tables.is_pandas(values) else values[:, 0]
 
 
-def _is_table(values: Any) -> bool:
+def is_table(values: Any) -> bool:
     """Whether the values are a frame or a column, of pandas or of Narwhals."""
     return tables.is_pandas(values) or hasattr(values, "to_native")
 
@@ -58,7 +59,7 @@ def numbers(values: Any, place: Place, name: str) -> Array:
     if type(values) is np.ndarray and values.dtype.kind in "biuf":
         return place.put(values, place.real)
     try:
-        array = conversion.as_array(tables.column_values(values) if _is_table(values) else values)
+        array = conversion.as_array(tables.column_values(values) if is_table(values) else values)
         array = conversion.converted(array) if isinstance(array, np.ndarray) else array
         return place.put(array, place.real)
     except TypeError:

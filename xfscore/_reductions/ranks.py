@@ -48,7 +48,8 @@ class SortingReduction(Reduction):
         return columns.panel_width(X, n_classes)
 
     def is_finite(self, sums: Sums) -> Array:
-        return ~namespace(sums.count).isnan(sums[1][0, :])
+        xp = namespace(sums.count)
+        return ~xp.any(xp.isnan(sums[1]), axis=0)
 
     def find_fault(self, sums: Sums, nan_policy: str) -> Fault | None:
         """Infinity is no fault: it has its place in the order."""
@@ -104,15 +105,9 @@ class RankReduction(SortingReduction):
 
 
 def _in_one_pool(entries: Entries, n_classes: int) -> tuple[Array, Array, Array]:
-    xp, weight = namespace(entries.values), total_of(entries.weights)
     around = Around.of(entries.weights, Runs.of(entries.values))
-    rank = around.rank()
-    weighted = weight * rank
-    return (
-        sum_by_class(weighted, entries.codes, n_classes),
-        xp.sum(weighted * rank, axis=1)[None, :],
-        xp.sum(weighted * around.tied * around.tied, axis=1)[None, :] * -0.25,
-    )
+    weighted = total_of(entries.weights) * around.rank()
+    return sum_by_class(weighted, entries.codes, n_classes), *sorting.rank_moments(weighted, around)
 
 
 def _in_pairs(entries: Entries, n_classes: int, reference: int) -> tuple[Array, Array, Array]:

@@ -155,6 +155,14 @@ class Around(NamedTuple):
         return (self.below - self.above) * 0.5
 
 
+def rank_moments(weighted: Array, around: Around) -> tuple[Array, Array]:
+    """The sums of w r^2 and of w r^3, as (1, columns), from each entry's w r."""
+    xp = namespace(weighted)
+    sum_r2 = xp.sum(weighted * around.rank(), axis=1)
+    sum_r3 = xp.sum(weighted * around.tied * around.tied, axis=1) * -0.25
+    return sum_r2[None, :], sum_r3[None, :]
+
+
 class Entries(NamedTuple):
     """Some columns, made equally long. Padding, NaN and skipped rows have no weight."""
 

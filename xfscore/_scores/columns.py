@@ -13,6 +13,7 @@ from xfscore._core.matrix import Dense
 from xfscore._core.panels import map_panels
 from xfscore._inputs import Batch
 from xfscore._inputs.targets import Targets
+from xfscore._reductions import many
 from xfscore._reductions.base import Reduction, Sums
 from xfscore._scores.summary import Summary, check_scorable
 from xfscore._state.settings import Settings
@@ -88,7 +89,8 @@ def of_batch(settings: Settings, batch: Batch, targets: Targets) -> ColumnSummar
 
     with X.place.computing():
         columns = StoredColumns(X, cut) if isinstance(X, Dense) and X.stored else cut(X)
-        rows = reduction.prepare(batch, targets.rows)
+        prepare = partial(many.prepare, reduction) if settings.per_target else reduction.prepare
+        rows = prepare(batch, targets.rows)
     return ColumnSummary(
         settings,
         targets.classes,

@@ -39,7 +39,10 @@ reference : label, optional
 reference : label, optional
     The class to compare with instead of all other rows. It scores 0 itself, and takes no part
     in ``reduce``.""",
-    "{options}": """sample_weight : array-like of y's shape, optional
+    "{options}": """per_target : bool
+    y's last axis lists T targets, and may be a sparse 0/1 matrix. The result gets a first axis
+    of length T, and equals T single calls.
+sample_weight : array-like of shape (n,), optional
     How many times each row counts: 3 equals three copies of the row, and 0 equals no row.
 ignore_index : label, optional
     Rows with this value in y are left out, whatever they hold.

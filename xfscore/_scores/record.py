@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import update_wrapper
+from functools import partial, update_wrapper
 from typing import Any, Literal, Protocol, TypeAlias, TypeVar
 
 from xfscore._core.arrays import Array, is_tensor, untraced
@@ -11,6 +11,7 @@ from xfscore._engines import Engine
 from xfscore._inputs.targets import Tally, TargetKind, Targets
 from xfscore._reductions.base import Reduction
 from xfscore._scores import columns
+from xfscore._scores import per_target as many
 from xfscore._scores import summary as summaries
 from xfscore._scores.classes import check_comparable, reject_continuous_y, reject_single_rows
 from xfscore._scores.docstrings import filled_in
@@ -96,6 +97,7 @@ class ScoreFunction(Protocol[Result]):
         y: Any = None,
         *,
         classes: Any = None,
+        per_target: bool = False,
         sample_weight: Any = None,
         ignore_index: Any = None,
         nan_policy: NanPolicy = "raise",
@@ -125,6 +127,7 @@ def score(
             y: Any = None,
             *,
             classes: Any = None,
+            per_target: bool = False,
             sample_weight: Any = None,
             ignore_index: Any = None,
             nan_policy: NanPolicy = "raise",
@@ -139,6 +142,7 @@ def score(
                 ignore_index=ignore_index,
                 classes=classes,
                 engine=engine,
+                per_target=per_target,
             )
             return _in_one_call(record, settings, *fetch_if_small(X, y, sample_weight), options)
 
@@ -173,6 +177,10 @@ def _in_one_call(
     if targets is None:
         raise ValueError(NO_ROWS)
     graph = X if record.differentiable and is_tensor(X) and X.requires_grad else None
+    if graph is not None and settings.per_target:
+        alone = partial(many.alone, batch, targets, settings, graph)
+        together = summaries.of_batch(settings, batch, targets)
+        return _finish_many(record, together, options, targets.categories, alone)
     if record.streams:
         data = summaries.of_batch(settings, batch, targets, graph)
     else:
@@ -200,6 +208,8 @@ def finish(
     record: Score, data: Summary, options: dict[str, Any], categories: list[Any] | None = None
 ) -> Any:
     """The score as the caller gets it. ``categories`` is the order of a categorical y."""
+    if data.settings.per_target:
+        return _finish_many(record, data, options, categories)
     if record.target == "classes":
         _check_classes(record, data.settings, data.classes, data.tally)
     with data.place.computing():
@@ -213,9 +223,27 @@ def finish(
     return type(result)(*map(presented, result)) if isinstance(result, tuple) else presented(result)
 
 
+def _finish_many(
+    record: Score, data: Summary, options: dict[str, Any], categories: Any, alone: Any = None
+) -> Any:
+    assert data.classes is not None
+    targets, names = many.split(data.classes, data.tally, data.y_offset), data.tally.names
+    check = partial(_check_classes, record, data.settings) if record.target == "classes" else None
+    many.check(targets, names, check)
+    if options.get("reference") is not None:
+        many.shared_classes(targets, names, "reference")
+    with data.place.computing():
+        formula = partial(record.formula, **options)
+        return many.evaluate(data, targets, formula, record.neutral, categories, alone)
+
+
 def _check_classes(
     record: Score, settings: Settings, classes: list[Any] | None, tally: Tally
 ) -> None:
+    if tally.each:
+        check = partial(_check_classes, record, settings)
+        many.check(many.split(classes or [], tally), tally.names, check)
+        return
     check_comparable(classes, settings.ignore_index)
     assert classes is not None
     reject_continuous_y(classes, tally)

@@ -1,6 +1,7 @@
 """What a caller gets: a formula's values, in the form that X came in."""
 
 import sys
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from xfscore._core.arrays import Array, is_tensor, namespace, to_host
@@ -18,33 +19,51 @@ class TestResult(NamedTuple):
 TestResult.__test__ = False  # type: ignore[attr-defined]  # Despite its name, no test for pytest.
 
 
-def present(values: Array, features: Features, classes: list[Any] | None) -> Array:
-    """Values of shape (d,), or (K, d) with their classes, in the form that X came in."""
+def present(
+    values: Array,
+    features: Features,
+    classes: list[Any] | None,
+    targets: Sequence[Any] | None = None,
+) -> Array:
+    """Values in the form that X came in.
+
+    Their shape is (d,), or (K, d) with their classes. The names of ``targets`` put an axis before.
+    """
     shape, names, wrapper = features.shape, features.names, features.wrapper
+    axes = {} if targets is None else {"target": list(targets)}
+    if values.ndim > len(axes) + 1:
+        axes["class"] = classes or [None]
     if len(shape) > 1:
         values = namespace(values).reshape(values, (*values.shape[:-1], *shape))
     if wrapper == "pandas":
         pandas, values = imported("pandas"), to_host(values)
         names = names.copy() if isinstance(names, pandas.Index) else names  # Or X would share it.
-        if values.ndim == 1:
+        if not axes:
             return pandas.Series(values, index=names, copy=False)
-        return pandas.DataFrame(values, index=classes or [None], columns=names, copy=False)
+        index, *_ = axes.values()
+        if len(axes) > 1:
+            index = pandas.MultiIndex.from_product(list(map(_index, axes.values())), names=[*axes])
+        elif targets is not None:
+            index = pandas.Index(index)
+        return pandas.DataFrame(values.reshape(len(index), -1), index, names, copy=False)
     if wrapper == "xarray":
-        return _data_array(values, features.template, classes)
+        return _data_array(values, features.template, axes)
     if wrapper == "torch" and not is_tensor(values):
         return sys.modules["torch"].from_numpy(values)
     return values
 
 
-def _data_array(values: Array, template: Any, classes: list[Any] | None) -> Any:
-    if values.ndim == template.ndim:
-        return template.copy(data=values)
-    name = "class"
-    while name in template.coords or name in template.dims:
-        name += "_"
-    # A pandas index holds any labels; xarray would take a list of tuples for a matrix.
-    labels = imported("pandas").Index(classes or [None], tupleize_cols=False)
-    return template.expand_dims({name: labels}).copy(data=values)
+def _index(labels: list[Any]) -> Any:
+    """A pandas index holds any labels; elsewhere a list of tuples is taken for a matrix."""
+    return imported("pandas").Index(labels, tupleize_cols=False)
+
+
+def _data_array(values: Array, template: Any, axes: dict[str, list[Any]]) -> Any:
+    for name, labels in reversed(axes.items()):
+        while name in template.coords or name in template.dims:
+            name += "_"
+        template = template.expand_dims({name: _index(labels)})
+    return template.copy(data=values)
 
 
 def check_class_order(

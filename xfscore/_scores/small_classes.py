@@ -26,6 +26,8 @@ _FEW_SCORES = 1 << 16
 
 def evaluate_and_warn(data: Summary, formula: Callable[[Moments], Array]) -> Array:
     """The F-scores that the formula gives."""
+    if data.is_side_by_side:  # Targets of two classes each.
+        return data.evaluate(formula)
     if data.omit:
         return _warn_of_columns(data, formula)
     classes = data.classes or []

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from math import prod
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -49,6 +49,8 @@ class Summary:
     attach_graph: Callable[[Sums], Sums] | None = None
     # Set by `evaluate`: the first panel's ``count``.
     _count: Array = None
+    # Whether the features are those of several targets: see `per_target.SideBySide`.
+    is_side_by_side: ClassVar[bool] = False
 
     @property
     def reduction(self) -> Reduction:
@@ -228,6 +230,8 @@ def _is_always_in_range(batch: Batch, targets: Targets) -> bool:
     if targets.tally.weighted or X.place.real == X.place.xp.float32:
         return False
     inputs = [X.view if isinstance(X, Dense) else X.data]
-    if targets.rows.target is not None:
+    if targets.tally.each:
+        inputs += [] if targets.rows.values is None else [targets.rows.values]
+    elif targets.rows.target is not None:
         inputs.append(batch.y)
     return all(getattr(values, "itemsize", 8) <= 4 for values in inputs)

@@ -3,6 +3,7 @@
 from itertools import islice
 from typing import Any, NamedTuple
 
+from xfscore._core.many_rows import TargetLabel
 from xfscore._inputs import labels
 
 
@@ -34,5 +35,7 @@ class ClassIndex(NamedTuple):
             return self, slots
         slots = [table.setdefault(label, len(table)) for label in classes]
         if self.size:
-            labels.in_order([next(iter(table)), next(reversed(table))])  # Or they would not sort.
+            # Or they would not sort. Among many targets, each has a type of label of its own.
+            first, last = next(iter(table)), next(reversed(table))
+            labels.in_order(table if isinstance(last, TargetLabel) else [first, last])
         return ClassIndex(table, len(table)), slots

@@ -14,6 +14,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from math import isnan, prod
+from operator import itemgetter
 from typing import Any, NamedTuple, TypeAlias
 
 import dask
@@ -23,7 +24,7 @@ import numpy as np
 from xfscore import _engines
 from xfscore._core.arrays import HOST, Array, place_of, to_host
 from xfscore._core.threads import spans
-from xfscore._inputs import Batch, Features, lazy, leading_axes, tables, vectors
+from xfscore._inputs import Batch, Features, lazy, leading_axes, many_targets, tables, vectors
 from xfscore._inputs.targets import Tally, Targets
 from xfscore._reductions.base import map_fields, moved_to
 from xfscore._state import state
@@ -77,7 +78,7 @@ class _Positions:
 def _suspect_continuous_y(job: _Job, n_classes: int, tally: Tally) -> None:
     """Stops the pass before a continuous y has claimed sums for each of its values."""
     if job.class_check_due and not tally.declared:
-        n = max(tally.rows, tally.weight)
+        n = max(tally.rows, tally.weight) * max(len(tally.each), 1)
         if n >= MIN_ROWS_TO_SUSPECT and 2 * n_classes > n:
             raise _SuspectTargets
 
@@ -85,9 +86,10 @@ def _suspect_continuous_y(job: _Job, n_classes: int, tally: Tally) -> None:
 def _suspect_class_order(job: _Job, y: Any, features: Features) -> None:
     """A result without labels is ambiguous if y's categories have an order of their own."""
     if job.class_check_due and features.wrapper != "pandas" and tables.is_pandas(y):
-        categories = getattr(y.dtype, "categories", None)
-        if categories is not None and not categories.is_monotonic_increasing:
-            raise _SuspectTargets
+        for dtype in y.dtypes if y.ndim == 2 else [y.dtype]:
+            categories = getattr(dtype, "categories", None)
+            if categories is not None and not categories.is_monotonic_increasing:
+                raise _SuspectTargets
 
 
 def _reduce_chunk(
@@ -159,6 +161,22 @@ def _cut_like_rows(values: Any, X: Any, row_axes: int) -> Any:
     return _as_chunks(pieces, X.numblocks[:row_axes])
 
 
+def _cut_targets(y: Any, X: Any, row_axes: int) -> Any:
+    """Like `_cut_like_rows` for a y whose last axis lists targets. Each chunk has them all."""
+    if isinstance(y, da.Array):
+        known = {axis: X.chunks[axis] for axis in range(row_axes) if not isnan(X.shape[axis])}
+        y = y.rechunk(known | {row_axes: -1})
+        # The graph then sees the axes of the rows only. Chunks are handed on as they are.
+        axes = tuple(range(y.ndim))
+        meta = np.empty((0,) * row_axes)
+        return da.blockwise(itemgetter(0), axes[:-1], y, axes, meta=meta, align_arrays=False)
+    extents = lazy.extents(X.chunks[:row_axes])
+    y = y.tocsr() if hasattr(y, "tocsr") else y
+    by_position = y.iloc if tables.is_pandas(y) else y
+    pieces = [by_position[(*extent, slice(None))] for extent in extents]
+    return _as_chunks(pieces, X.numblocks[:row_axes])
+
+
 def _run_pass(data: lazy.Paired, row_axes: int, job: _Job) -> Snapshot | None:
     """Reads X once."""
     X, axes = data.X, tuple(range(data.X.ndim))
@@ -166,11 +184,12 @@ def _run_pass(data: lazy.Paired, row_axes: int, job: _Job) -> Snapshot | None:
     blocks = [_Positions(extent) for extent in lazy.extents(feature_chunks or ((1,),))]
     # Pairs of an argument and its axes, which are None for one that every task gets whole.
     arguments = [X, axes]
-    for values in (data.y, data.weights):
+    cut_y = _cut_targets if job.settings.per_target else _cut_like_rows
+    for values, cut in (data.y, cut_y), (data.weights, _cut_like_rows):
         if values is None:
             arguments += [None, None]
         else:
-            arguments += [_cut_like_rows(values, X, row_axes), axes[:row_axes]]
+            arguments += [cut(values, X, row_axes), axes[:row_axes]]
     if feature_chunks:
         arguments += [_as_chunks(blocks, X.numblocks[row_axes:]), axes[row_axes:]]
     else:
@@ -243,8 +262,10 @@ def reduce(
 
     ``check`` can refuse the labels early, and the features must be the ``earlier`` ones.
     """
-    data = lazy.pair(X, y, sample_weight)
-    data = lazy.Paired(data.X, _shaped(data.y, "y"), _shaped(data.weights, "sample_weight"))
+    data = lazy.pair(X, y, sample_weight, settings.per_target)
+    is_many = settings.per_target and not lazy.is_array(data.y)
+    shaped_y = many_targets.with_shape(data.y) if is_many else _shaped(data.y, "y")
+    data = lazy.Paired(data.X, shaped_y, _shaped(data.weights, "sample_weight"))
     # An unknown number of rows is compared chunk by chunk.
     is_counted = not lazy.has_unknown_size(data.X.shape)
     shapes = lazy.Paired(*(_stand_in(values, None if is_counted else 1) for values in data))
@@ -253,7 +274,8 @@ def reduce(
         return None
     if earlier is not None:
         earlier.joined(batch.features)
-    row_axes = leading_axes(shapes.X.shape, None if y is None else tuple(shapes.y.shape))
+    y_shape = None if y is None else tuple(shapes.y.shape)[: -1 if settings.per_target else None]
+    row_axes = leading_axes(shapes.X.shape, y_shape)
     job = _Job(settings, batch.features, targets_checked=False, class_check_due=check is not None)
     if lazy.is_array(data.y) or lazy.is_array(data.weights):
         try:
@@ -270,5 +292,5 @@ def reduce(
 def fetch_if_small(X: Any, y: Any, sample_weight: Any) -> tuple[Any, Any, Any]:
     """X, y and the weights; computed if X is an array of one small chunk."""
     if lazy.is_array(X) and X.npartitions == 1 and 0 < X.nbytes <= SMALL_BYTES:
-        return dask.compute(*lazy.pair(X, y, sample_weight), traverse=False)
+        return dask.compute(*lazy.pair(X, y, sample_weight, keep_frame=True), traverse=False)
     return X, y, sample_weight

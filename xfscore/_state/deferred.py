@@ -46,7 +46,7 @@ class Deferred(NamedTuple):
 def is_possible(settings: Settings, earlier: Deferred | None, batch: Batch) -> bool:
     """Whether the batch's labels can be encoded on its device."""
     place = batch.X.place
-    if settings.allowed is None or settings.target == "none":
+    if settings.allowed is None or settings.target == "none" or settings.per_target:
         return False
     if not known_classes.holds_integers(batch.y, place):
         return False

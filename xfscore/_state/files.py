@@ -16,6 +16,7 @@ from xfscore._core.arrays import HOST
 from xfscore._core.extras import imported
 from xfscore._inputs import Features
 from xfscore._inputs.labels import normalized
+from xfscore._inputs.many_targets import stacked, unstacked
 from xfscore._inputs.targets import Tally, read_label
 from xfscore._reductions.base import Sums, moved_to, panels_of, take_classes, take_columns
 from xfscore._state.literals import decode, encode
@@ -23,7 +24,8 @@ from xfscore._state.settings import Settings
 from xfscore._state.snapshot import Snapshot
 from xfscore._state.state import merge_snapshots
 
-FORMAT, VERSION = "xfscore", 1
+# The newest version. It adds many targets, and a file without them is written in version 1.
+FORMAT, VERSION = "xfscore", 2
 
 # The file's names for the fields of the sums, where they differ.
 _ARRAY_NAMES = {
@@ -45,12 +47,22 @@ def _defaults(total_weight: float) -> dict[str, Any]:
     return {"rows": int(total_weight), "declared_classes": True}
 
 
+def _of_target(labels: list[Any], tally: Tally) -> dict[str, Any]:
+    """The members that describe the rows of one target."""
+    optional = {"rows": tally.rows, "declared_classes": tally.declared}
+    return {
+        "classes": _encoded(labels, "label"),
+        "weighted": tally.weighted,
+        "total_weight": tally.weight,
+    } | {name: value for name, value in optional.items() if value != _defaults(tally.weight)[name]}
+
+
 def to_arrays(kind: str, settings: Settings, snapshot: Snapshot | None) -> dict[str, np.ndarray]:
     """The arrays of a file. ``kind`` is the name of the public class."""
     allowed = None if settings.allowed is None else sorted(settings.allowed)
     metadata: dict[str, Any] = {
         "format": FORMAT,
-        "version": VERSION,
+        "version": 2 if settings.per_target else 1,
         "kind": kind,
         "nan_policy": settings.nan_policy,
         "ignore_index": encode(settings.ignore_index, "ignore_index"),
@@ -62,20 +74,26 @@ def to_arrays(kind: str, settings: Settings, snapshot: Snapshot | None) -> dict[
         "weighted": False,
         "total_weight": 0.0,
     }
+    if settings.per_target:
+        for name in "classes", "weighted", "total_weight":
+            del metadata[name]
+        metadata |= {"targets": [], "target_names": None}
     arrays = {}
     if snapshot is not None:
         features, tally = snapshot.features, snapshot.tally
         levels = getattr(features.names, "names", [None]) if features.wrapper == "pandas" else None
         metadata |= {
-            "classes": _encoded(snapshot.classes or [None], "label"),
             "feature_shape": features.shape,
             "feature_names": _encoded(features.names, "column name"),
             "pandas_levels": _encoded(levels, "name of the columns"),
-            "weighted": tally.weighted,
-            "total_weight": tally.weight,
         }
-        optional = {"rows": tally.rows, "declared_classes": tally.declared}
-        metadata |= {k: v for k, v in optional.items() if v != _defaults(tally.weight)[k]}
+        labels = snapshot.classes or [None]
+        if settings.per_target:
+            each = [own._replace(declared=own.declared or tally.declared) for own in tally.each]
+            metadata["targets"] = list(map(_of_target, unstacked(labels, len(each)), each))
+            metadata["target_names"] = _encoded(tally.names, "name of a target")
+        else:
+            metadata |= _of_target(labels, tally)
         on_host = snapshot._replace(sums=moved_to(snapshot.sums, HOST)).with_y_offset(0.0)
         for name, field in on_host.sums._asdict().items():
             arrays[_ARRAY_NAMES.get(name, name)] = np.ascontiguousarray(field, "<f8")
@@ -127,6 +145,7 @@ def _settings(like: Settings, metadata: dict[str, Any]) -> Settings:
         nan_policy=metadata["nan_policy"],
         classes=_decoded(metadata, "allowed_classes"),
         engine=like.engine,
+        per_target=metadata["version"] >= 2,
     )
     # In a file, it need not be of the classes' type.
     ignored = read_label(decode(metadata["ignore_index"]), "ignore_index")
@@ -152,27 +171,47 @@ def _check_possible(settings: Settings, sums: Sums, tally: Tally) -> None:
                 raise ValueError(f"no data has its sums: {flaw}")
 
 
+def _labels(settings: Settings, described: dict[str, Any]) -> list[Any]:
+    saved = [decode(label) for label in _member(described, "classes", list)]
+    labels = normalized(saved)
+    if labels != sorted(labels) or len(set(saved)) < len(saved):
+        raise ValueError("the classes are not sorted and distinct")
+    if labels not in ([], [None]) and settings.target == "continuous":
+        raise ValueError("it has classes, but this kind has none")
+    return labels
+
+
 def _snapshot(
     settings: Settings, metadata: dict[str, Any], arrays: Mapping[str, np.ndarray]
 ) -> Snapshot | None:
-    saved = [decode(label) for label in _member(metadata, "classes", list)]
-    labels, tally = normalized(saved), _tally(metadata)
-    if not labels:
+    described = _member(metadata, "targets", list) if settings.per_target else [metadata]
+    each, tallies = [_labels(settings, own) for own in described], list(map(_tally, described))
+    if not any(each):
         if "count" in arrays:
             raise ValueError("it has sums but no classes")
         return None
+    if settings.per_target:
+        labels, names = stacked(each), _decoded(metadata, "target_names")
+        if names is not None and len(names) != len(each):
+            raise ValueError(f"there are {len(names)} names for {len(each)} targets")
+        tally = max(tallies, key=lambda own: own.weight)
+        tally = tally._replace(declared=False, each=tuple(tallies), names=names and tuple(names))
+    else:
+        labels, tally = each[0], tallies[0]
     classes, features = None if labels == [None] else labels, _features(metadata)
-    if labels != sorted(labels) or len(set(saved)) < len(saved):
-        raise ValueError("the classes are not sorted and distinct")
-    if classes is not None and settings.target == "continuous":
-        raise ValueError("it has classes, but this kind has none")
     settings.check_allowed(classes)
     templates = settings.reduction.zeros(HOST, 0, prod(features.shape))
     sums = templates._make(
         _array(arrays, _ARRAY_NAMES.get(name, name), (len(labels), *template.shape[1:]))
         for name, template in templates._asdict().items()
     )
-    _check_possible(settings, sums, tally)
+    start = 0
+    for own, own_tally in zip(each, tallies, strict=True):
+        if own:
+            part = take_classes(sums, slice(start, start := start + len(own)))
+            _check_possible(settings, part, own_tally)
+        elif own_tally.rows:
+            raise ValueError("a target has rows but no classes")
     if len(set(labels)) == len(labels):
         return Snapshot(classes, sums, tally, features)
     # pandas' and NumPy's forms of a time with nanoseconds may have been saved as two classes.

@@ -6,7 +6,7 @@ from xfscore import _inputs
 from xfscore._core.arrays import computing_on
 from xfscore._core.choices import check_choice
 from xfscore._engines import ENGINES, Engine
-from xfscore._inputs import Batch, targets
+from xfscore._inputs import Batch, many_targets, targets
 from xfscore._inputs.labels import is_null
 from xfscore._inputs.targets import TargetKind, Targets
 from xfscore._reductions.base import Reduction
@@ -23,6 +23,8 @@ class Settings(NamedTuple):
     # The labels of ``classes=``, if that was given.
     allowed: frozenset[Any] | None
     engine: Engine | None
+    # Whether y's last axis lists targets. The classes are then `TargetLabel`.
+    per_target: bool = False
 
     @classmethod
     def read(
@@ -34,6 +36,7 @@ class Settings(NamedTuple):
         ignore_index: Any = None,
         classes: Any = None,
         engine: Engine | None = None,
+        per_target: bool = False,
     ) -> "Settings":
         """From the caller's keywords, which are checked."""
         check_choice("nan_policy", nan_policy, _NAN_POLICIES)
@@ -43,23 +46,28 @@ class Settings(NamedTuple):
             if target == "continuous":
                 raise TypeError("classes is given, but this score takes a continuous y.")
             allowed = frozenset(targets.read_classes(classes, ignored))
-        return cls(reduction(nan_policy == "omit"), target, nan_policy, ignored, allowed, engine)
+        own = reduction(nan_policy == "omit")
+        return cls(own, target, nan_policy, ignored, allowed, engine, bool(per_target))
 
     def read_batch(self, X: Any, y: Any, sample_weight: Any) -> Batch:
         if y is None and self.target in ("classes", "continuous"):
             raise ValueError("y is None. Pass a label or target for each row of X.")
+        read = many_targets.read_batch if self.per_target else _inputs.read
         with computing_on(X):
-            return _inputs.read(X, y, sample_weight, self.engine in ("portable", "triton"))
+            return read(X, y, sample_weight, self.engine in ("portable", "triton"))
 
     def read_targets(self, batch: Batch, y_offset: float | None = None) -> Targets | None:
         """The batch's targets; None if none of its rows counts."""
-        found = targets.read(batch, self.target, self.ignore_index, y_offset)
+        read = many_targets.read if self.per_target else targets.read
+        found = read(batch, self.target, self.ignore_index, y_offset)
         if found is None or self.allowed is None or self.target == "none":
             return found
         self.check_allowed(found.classes)
         return found._replace(tally=found.tally._replace(declared=True))
 
     def check_allowed(self, classes: list[Any] | None) -> None:
+        if self.allowed is not None and self.per_target:
+            classes = [label for _, label in classes or ()]
         if self.allowed is None or self.allowed.issuperset(classes or [None]):
             return
         label = next(label for label in classes or [None] if label not in self.allowed)
@@ -69,7 +77,7 @@ class Settings(NamedTuple):
         )
 
     def check_mergeable(self, other: "Settings") -> None:
-        for name in ("nan_policy", "ignore_index"):
+        for name in ("nan_policy", "ignore_index", "per_target"):
             mine, theirs = getattr(self, name), getattr(other, name)
             if not _is_same_label(mine, theirs):
                 raise ValueError(f"Cannot merge {name}={mine!r} with {theirs!r}: use one setting.")

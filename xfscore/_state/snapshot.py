@@ -2,6 +2,9 @@
 
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from xfscore._core.arrays import place_of
 from xfscore._inputs import Features
 from xfscore._inputs.targets import Tally
 from xfscore._reductions.base import Sums
@@ -17,10 +20,17 @@ class Snapshot(NamedTuple):
     tally: Tally
     features: Features
     # What has been taken off a continuous y; see `Targets`.
-    y_offset: float = 0.0
+    y_offset: Any = 0.0
 
-    def with_y_offset(self, y_offset: float) -> "Snapshot":
+    def with_y_offset(self, y_offset: Any) -> "Snapshot":
         """The same statistics, with another offset taken off y."""
         if y_offset == self.y_offset:
             return self
-        return self._replace(sums=self.sums.plus_y(self.y_offset - y_offset), y_offset=y_offset)
+        step = np.subtract(self.y_offset, y_offset).tolist()
+        if isinstance(step, list):  # One for each target.
+            place, of_classes = (
+                place_of(self.sums.count),
+                [[step[t]] for t, _ in self.classes or ()],
+            )
+            step = place.put(np.array(of_classes), place.real)
+        return self._replace(sums=self.sums.plus_y(step), y_offset=y_offset)

@@ -91,6 +91,8 @@ def add_batch(state: State, batch: Batch) -> State:
 
 def _sums_show_bad_y(settings: Settings, batch: Batch) -> bool:
     """Whether every entry of a continuous y enters the sums, so that NaN there is refused."""
+    if settings.per_target:
+        return False
     drops_rows = batch.weights is not None or settings.ignore_index is not None
     return settings.target == "continuous" and not (drops_rows or settings.reduction.omit)
 
@@ -126,7 +128,7 @@ def _batch_as_patch(
 ) -> Patch | None:
     """For a batch that is smaller than the sums it touches: the batch itself, after a check."""
     X, xp, reduction, sums = batch.X, batch.X.place.xp, state.settings.reduction, state.sums
-    if xp is not np or X.shape[0] >= _ROWS_PER_CELL * rows.n_classes:
+    if xp is not np or state.settings.per_target or X.shape[0] >= _ROWS_PER_CELL * rows.n_classes:
         return None
     codes = np.where(rows.codes < 0, -1, slots[rows.codes])
     at_slots = rows._replace(codes=codes, n_classes=sums.count.shape[0])

@@ -10,6 +10,7 @@ from xfscore._core.extras import imported, require
 from xfscore._engines import Engine
 from xfscore._inputs.targets import TargetKind
 from xfscore._reductions.base import Reduction
+from xfscore._scores import per_target as many
 from xfscore._scores import summary
 from xfscore._scores.record import SCORES, Score, ScoreFunction, finish
 from xfscore._scores.results import present
@@ -44,6 +45,7 @@ class Stats:
         ignore_index: Any = None,
         classes: Any = None,
         engine: Engine | None = None,
+        per_target: bool = False,
     ) -> None:
         settings = Settings.read(
             self.reduction,
@@ -52,6 +54,7 @@ class Stats:
             ignore_index=ignore_index,
             classes=classes,
             engine=engine,
+            per_target=per_target,
         )
         # Assigning to this is the one way in which statistics change.
         self._state = states.empty(settings)
@@ -78,7 +81,11 @@ class Stats:
         data = summary.of_snapshot(self._state.settings, snapshot)
         assert snapshot is not None
         with data.place.computing():
-            return present(formula(data, snapshot.sums), data.features, data.classes)
+            if self.per_target:
+                return many.by_class(data, snapshot.sums, formula)
+            values = formula(data, snapshot.sums)
+            values = values[0, :] if self.target == "continuous" else values
+            return present(values, data.features, data.classes)
 
     @property
     def nan_policy(self) -> NanPolicy:
@@ -95,11 +102,18 @@ class Stats:
         """The label whose rows are left out."""
         return self._state.settings.ignore_index
 
+    @property
+    def per_target(self) -> bool:
+        """Whether y's last axis lists targets, for each of which a result has a row."""
+        return self._state.settings.per_target
+
     def __repr__(self) -> str:
         state = self._state
         # Deferred batches may have brought any of the allowed classes.
         n_classes = len(state.settings.allowed or ()) if state.deferred else state.class_index.size
         parts = [f"classes={n_classes}"] if n_classes else []
+        if self.per_target:
+            parts = [f"targets={len(state.tally.each)}"]
         parts.append("empty" if state.features is None else f"features={state.features.shape}")
         parts.append(f"nan_policy={self.nan_policy!r}")
         if self.ignore_index is not None:
@@ -125,8 +139,9 @@ class Stats:
         X : array, table or sparse matrix of shape (n, ...)
             The features. The statistics move to its device.
         y : array-like of shape (n,)
-            One label or target for each row; several axes pair with X's leading axes.
-        sample_weight : array-like of y's shape, optional
+            One label or target for each row; several axes pair with X's leading axes. With
+            ``per_target``, a further axis lists the targets.
+        sample_weight : array-like of shape (n,), optional
             How many times each row counts.
 
         Returns
@@ -153,7 +168,7 @@ class Stats:
         Parameters
         ----------
         other : statistics of the same type
-            With the same features, ``nan_policy`` and ``ignore_index``.
+            With the same features, targets, ``nan_policy`` and ``ignore_index``.
         """
         if type(other) is not type(self):
             raise TypeError(f"Cannot merge {type(other).__name__} into {type(self).__name__}.")

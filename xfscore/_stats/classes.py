@@ -9,6 +9,7 @@ from xfscore._inputs.labels import normalized
 from xfscore._reductions.comoments import ComomentReduction
 from xfscore._reductions.counts import CountReduction
 from xfscore._reductions.moments import MomentReduction, Moments
+from xfscore._scores import per_target
 from xfscore._scores.groups import check_weights, sample_variance
 from xfscore._scores.summary import Summary
 from xfscore._stats.base import Stats
@@ -27,6 +28,9 @@ class LabelledStats(Stats):
         """The labels that have rows, sorted, as a NumPy array of shape (K,)."""
         snapshot = self._snapshot()
         labels = [] if snapshot is None else snapshot.classes or [None]
+        if snapshot is not None and self.per_target:
+            targets = per_target.split(labels, snapshot.tally)
+            labels = per_target.shared_classes(targets, snapshot.tally.names, "classes") or [None]
         objects = np.fromiter(labels, object, len(labels))
         if any(isinstance(label, tuple) for label in labels):
             return objects
@@ -54,6 +58,8 @@ class ClassStats(LabelledStats):
         refused is raised by every later use.
     engine : {"portable", "numba", "triton"}, optional
         Forces an engine.
+    per_target : bool
+        y's last axis lists T targets, and each result gets a first axis of length T.
 
     Examples
     --------
@@ -89,7 +95,7 @@ class CountStats(LabelledStats):
 
     Parameters
     ----------
-    nan_policy, ignore_index, classes, engine
+    nan_policy, ignore_index, classes, engine, per_target
         As for `ClassStats`.
 
     Examples
@@ -126,6 +132,8 @@ class RegressionStats(Stats):
         Rows with this target are left out.
     engine : {"portable", "numba", "triton"}, optional
         Forces an engine.
+    per_target : bool
+        y's last axis lists T targets, and each result gets a first axis of length T.
 
     Examples
     --------
@@ -141,4 +149,4 @@ class RegressionStats(Stats):
     @property
     def count(self) -> Array:
         """The rows, or their weight, of each feature."""
-        return self._by_class(lambda data, sums: _counts(data, sums)[0, :])
+        return self._by_class(_counts)

@@ -8,7 +8,7 @@ from xfscore._scores.lookup import look_up
 from xfscore._stats import classes  # noqa: F401  Defines the subclasses that are searched below.
 from xfscore._stats.base import Stats, without_classes
 
-_SETTINGS = "nan_policy", "ignore_index", "classes", "engine"
+_SETTINGS = "nan_policy", "ignore_index", "classes", "engine", "per_target"
 
 
 def _subclasses(base: type[Stats]) -> Iterator[type[Stats]]:

@@ -1,0 +1,303 @@
+"""Gives a formula for one target the sums of many, so that every score has ``per_target``.
+
+Targets with the same classes and the same number of rows form a group. The formula sees a group as
+a single target with T times as many features, and runs once for all of it.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cache, partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from xfscore._core.arrays import Array, namespace, place_of, take_rows
+from xfscore._inputs import Batch
+from xfscore._inputs.many_targets import naming, unstacked
+from xfscore._inputs.targets import Tally, Targets
+from xfscore._reductions.base import Reduction, Sums, map_fields, take_classes
+from xfscore._scores.results import check_class_order, present
+from xfscore._scores.summary import NO_ROWS, Summary, of_batch
+from xfscore._state.checks import check_memory
+from xfscore._state.settings import Settings
+
+# In a target's slots: a class of a concept that has no rows.
+_EMPTY = -1
+
+
+class Target(NamedTuple):
+    number: int
+    # As a call with this target alone has them, except that a concept always has 0 and 1.
+    classes: list[Any] | None
+    # Where the sums of those classes lie among those of all targets.
+    slots: list[int]
+    tally: Tally
+    y_offset: float
+
+    @property
+    def is_constant(self) -> bool:
+        """Whether it is a concept that is on no row or on all."""
+        return _EMPTY in self.slots
+
+
+def split(classes: list[Any], tally: Tally, y_offset: Any = 0.0) -> list[Target]:
+    """The targets that stacked classes stand for."""
+    targets, start = [], 0
+    for number, labels in enumerate(unstacked(classes, len(tally.each))):
+        slots = list(range(start, start := start + len(labels)))
+        if len(labels) == 1 and isinstance(labels[0], int | float) and labels[0] in (0, 1):
+            slots = [_EMPTY, *slots] if labels[0] else [*slots, _EMPTY]
+            labels = [type(labels[0])(0), type(labels[0])(1)]
+        own = tally.each[number]._replace(declared=True) if tally.declared else tally.each[number]
+        offset = y_offset[number] if isinstance(y_offset, tuple) else y_offset
+        targets.append(Target(number, None if labels == [None] else labels, slots, own, offset))
+    return targets
+
+
+def check(targets: list[Target], names: Any, check_classes: Callable[..., None] | None) -> None:
+    """Raises what a call with one of the targets would."""
+    for first, *_ in _alike([target for target in targets if not target.is_constant]):
+        with naming(first.number, names):
+            if not first.slots:
+                raise ValueError(NO_ROWS)
+            if check_classes is not None:
+                check_classes(first.classes, first.tally)
+
+
+def shared_classes(targets: list[Target], names: Any, need: str) -> list[Any] | None:
+    """The classes of all targets, which must be the same ones for what ``need`` names."""
+    first = targets[0]
+    for other in targets:
+        if other.classes != first.classes:
+            shown = [
+                f"target {target.number if names is None else names[target.number]!r} has "
+                f"{(target.classes or [])[:8]}{' and more' * (len(target.slots) > 8)}"
+                for target in (first, other)
+            ]
+            raise ValueError(
+                f"{need} needs the same classes in all targets, but {' and '.join(shown)}. Score "
+                "such targets in separate calls."
+            )
+    return first.classes
+
+
+def _alike(targets: list[Target]) -> list[list[Target]]:
+    groups: dict[Any, list[Target]] = {}
+    for target in targets:
+        classes = target.classes and tuple(target.classes)
+        groups.setdefault((classes or None, target.tally, target.y_offset), []).append(target)
+    return list(groups.values())
+
+
+def _padded(sums: Sums, slots: np.ndarray) -> Sums:
+    """The classes at some slots, with zeros for the empty ones."""
+    place = place_of(sums.count)
+    if len(slots) == sums.count.shape[0] and (slots == np.arange(len(slots))).all():
+        return sums
+    taken = take_classes(sums, place.put(np.maximum(slots, 0), place.index))
+    if slots.min() >= 0:
+        return taken
+    is_empty = place.put(slots, place.index) < 0
+
+    def emptied(field: Array) -> Array:
+        flags = place.xp.reshape(is_empty, (-1,) + (1,) * (field.ndim - 1))
+        return place.xp.where(flags, 0.0, field)
+
+    return map_fields(emptied, taken)
+
+
+def _each(function: Callable[[Array], Array], values: Any) -> Any:
+    """The function of an array, or of each of several."""
+    return tuple(map(function, values)) if isinstance(values, list | tuple) else function(values)
+
+
+class SideBySide:
+    """The `Summary` of a group. Feature j of its t-th target is the formula's feature t d + j."""
+
+    def __init__(self, source: Callable[[Reduction | None], Summary], slots: np.ndarray) -> None:
+        """``source`` gives the stacked sums, in which the group's classes have the (T, K) slots."""
+        self.source, self.slots, self.stacked = source, slots, source(None)
+        self.is_side_by_side = slots.shape[0] > 1 or slots.min() == _EMPTY
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.stacked, name)
+
+    @property
+    def omit(self) -> bool:
+        """Each feature has its own counts, as where NaN is omitted."""
+        return self.is_side_by_side or self.stacked.omit
+
+    def reducing(self, reduction: Reduction) -> "SideBySide":
+        real = replace(reduction, omit=self.stacked.omit)
+        return SideBySide(lambda _: self.source(real), self.slots)
+
+    def evaluate(self, formula: Callable[[Any], Any]) -> Any:
+        if not self.is_side_by_side:
+            return self.stacked.evaluate(formula)
+        (n_targets, n_classes), xp = self.slots.shape, self.stacked.place.xp
+
+        def folded(width: int, field: Array) -> Array:
+            between = field.shape[1:-1]
+            field = xp.reshape(field, (n_classes, n_targets, *field.shape[1:]))
+            field = xp.broadcast_to(field, (n_classes, n_targets, *between, width))
+            return xp.reshape(xp.moveaxis(field, 1, -2), (n_classes, *between, -1))
+
+        def by_target(sums: Sums) -> Any:
+            width = max(field.shape[-1] for field in sums)
+            sums = map_fields(partial(folded, width), _padded(sums, self.slots.T.reshape(-1)))
+            self._check_range_of_y(sums)
+            values = formula(sums)
+            return _each(partial(unfolded, width), values)
+
+        def unfolded(width: int, values: Array) -> Array:
+            if values.shape[-1] == 1:  # All features share it.
+                values = values + self.stacked.place.zeros(n_targets * width)
+            return xp.reshape(values, (*values.shape[:-1], n_targets, width))
+
+        results = self.stacked.evaluate(by_target)
+        return _each(lambda values: xp.reshape(values, (*values.shape[:-2], -1)), results)
+
+    def _check_range_of_y(self, folded: Sums) -> None:
+        """In stacked sums, a target of tiny values would hide behind the others."""
+        data = self.stacked
+        if data.check_range and data.settings.target == "continuous":
+            fault = data.reduction.find_range_fault(folded, data.tally.weight)
+            if fault is not None and not fault.columns:
+                raise ValueError(fault.message)
+
+
+def _summaries(data: Any, targets: list[Target]) -> list[tuple[list[Target], Any]]:
+    """The groups, each with its summary."""
+    # Targets that skip different rows may differ in which features are NaN.
+    apart = data.settings.nan_policy == "propagate" and data.settings.ignore_index is not None
+    groups = []
+    for group in _alike(targets):
+        # With more classes a formula has work enough, and can judge their sizes.
+        is_joint = len(group[0].slots) <= 2 and not apart
+        groups += [group] if is_joint else [[target] for target in group]
+
+    def under(reduction: Reduction | None) -> Summary:
+        return data if reduction is None else data.reducing(reduction)
+
+    @cache
+    def held(reduction: Reduction | None) -> Sums:
+        """Several groups share one pass over X, whose sums are kept."""
+        whole, kinds = under(reduction), []
+        check_memory(whole.reduction, len(data.classes), data.features, data.place)
+
+        def sums_of(panel: slice) -> Sums:
+            kinds.append(type(sums := whole.sums_of(panel)))
+            return sums
+
+        fields = whole.map_panels(sums_of)
+        return kinds[0](*fields)
+
+    def of_group(group: list[Target]) -> SideBySide:
+        slots, first = np.array([target.slots for target in group]), group[0]
+        own = {"classes": first.classes, "tally": first.tally, "y_offset": first.y_offset}
+        if len(groups) == 1:
+            return SideBySide(lambda reduction: replace(under(reduction), **own), slots)
+        used = slots[slots >= 0]
+
+        def source(reduction: Reduction | None) -> Summary:
+            def sums_of(_: slice) -> Sums:
+                return _padded(held(reduction), used)
+
+            whole = under(reduction)
+            return Summary(
+                whole.settings,
+                features=data.features,
+                place=data.place,
+                panels=[slice(0, data.panels[-1].stop)],
+                sums_of=sums_of,
+                check_values=data.check_values,
+                check_range=data.check_range,
+                **own,  # type: ignore[arg-type]
+            )
+
+        return SideBySide(source, np.where(slots >= 0, used.searchsorted(slots), _EMPTY))
+
+    return [(group, of_group(group)) for group in groups]
+
+
+def alone(
+    batch: Batch, targets: Targets, settings: Settings, graph: Array, target: Target
+) -> Summary:
+    """The summary of one target, through which gradients flow to ``graph``."""
+    rows = targets.rows.of_target(target.number)
+    own = Targets(rows, target.classes, target.tally, None, target.y_offset)
+    batch = batch._replace(y=batch.y.column(target.number))
+    return of_batch(settings._replace(per_target=False), batch, own, graph)
+
+
+def evaluate(
+    data: Summary,
+    targets: list[Target],
+    formula: Callable[[Any], Any],
+    neutral: float,
+    categories: list[Any] | None = None,
+    alone: Callable[[Target], Summary] | None = None,
+) -> Any:
+    """The formula's result for each target, as the caller gets it.
+
+    ``alone`` gives a summary of one target, where they cannot be taken together.
+    """
+    names = data.tally.names
+    together = [target for target in targets if alone is None or target.is_constant]
+    groups = [([t], alone(t)) for t in targets if not t.is_constant] if alone else []
+    groups += _summaries(data, together) if together else []
+    results = []
+    for group, summary in groups:
+        result = formula(summary)
+        parts = result if isinstance(result, tuple) else (result,)
+        if not results:
+            classes = None
+            if parts[0].ndim > 1:
+                classes = shared_classes(targets, names, "A result by class")
+                for own in unstacked(categories or [], len(targets)):
+                    check_class_order(data.features, classes, own if len(own) > 1 else None)
+        # A test's second part is its p-value.
+        results.append(list(map(partial(_by_target, data, group), parts, (neutral, 1.0))))
+    order = np.argsort([target.number for group, _ in groups for target in group])
+    index = names or range(len(targets))
+    joined = (_in_order(parts, order) for parts in zip(*results, strict=True))
+    shown = [present(values, data.features, classes, index) for values in joined]
+    return type(result)(*shown) if isinstance(result, tuple) else shown[0]
+
+
+def _by_target(data: Summary, group: list[Target], values: Array, neutral: float) -> Array:
+    """A group's values with its targets on a first axis, and neutral for a constant concept."""
+    place = place_of(values)
+    xp = place.xp
+    values = xp.moveaxis(xp.reshape(values, (*values.shape[:-1], len(group), -1)), -2, 0)
+    flags = np.array([target.is_constant for target in group])
+    if not flags.any():
+        return values
+    is_constant = place.put(flags.reshape(-1, *[1] * (values.ndim - 1)), place.index) > 0
+    if data.settings.nan_policy == "propagate":
+        is_constant = is_constant & ~xp.isnan(values)
+    return xp.where(is_constant, neutral, values)
+
+
+def _in_order(parts: tuple[Array, ...], order: np.ndarray) -> Array:
+    if len(parts) == 1:
+        return parts[0]
+    place = place_of(parts[0])
+    # Values that carry gradients are tensors also where the others are NumPy's.
+    values = place.xp.concat([place.put(part, place.real) for part in parts])
+    return take_rows(values, place.put(order, place.index))
+
+
+def by_class(data: Summary, sums: Sums, formula: Callable[[Summary, Sums], Array]) -> Array:
+    """A property of the statistics, from a formula that treats each class by itself."""
+    assert data.classes is not None
+    targets, names = split(data.classes, data.tally), data.tally.names
+    if data.settings.target == "continuous":
+        slots, classes = np.array([target.slots or [_EMPTY] for target in targets])[:, 0], None
+    else:
+        classes = shared_classes(targets, names, "A statistic by class")
+        slots = np.array([target.slots for target in targets])
+    stacked = replace(data, classes=(classes or [None]) * len(targets))
+    values = formula(stacked, _padded(sums, slots.reshape(-1)))
+    values = namespace(values).reshape(values, (*slots.shape, -1))
+    return present(values, data.features, classes, names or range(len(targets)))
