@@ -85,3 +85,12 @@ def test_a_model_that_was_made_in_inference_mode():
     with torch.inference_mode():
         model, x = nn.BatchNorm1d(3), torch.randn(8, 3)
     assert_scores(score_layers(model, [(x, Y)], "")[""], x, Y)
+
+
+def test_a_model_can_train_after_a_sweep_in_inference_mode():
+    model, x = nn.BatchNorm1d(3), torch.randn(8, 3)
+    with torch.inference_mode():
+        score_layers(model, [(x, Y)], "")
+    model(x).sum().backward()
+    assert model.num_batches_tracked == 1
+    assert not model.running_mean.is_inference()
