@@ -3,12 +3,16 @@
 import os
 import sys
 from functools import partial
+from itertools import repeat
 
 import torch
 
 import xfscore
 from benchmarks import peers
 from benchmarks.harness import Workload
+from benchmarks.layers import parts_by_hand
+from benchmarks.resnet import resnet18
+from xfscore.torch import fscore_loss, score_layers
 
 # A copy reads and writes, so half its time is that of one read at the same bandwidth.
 READ = "read at copy bandwidth"
@@ -144,6 +148,44 @@ def updates(setting, n, d, classes):
     }
 
 
+def loss(setting, dtype, **shape):
+    """Forward and backward. By hand it is float32, and unchecked."""
+    X, y = data(setting, dtype=dtype, **shape)
+    X, classes = X.requires_grad_(), int(y.max()) + 1
+    count = torch.bincount(y)[:, None]  # Counted here, since it waits for the device.
+
+    def by_hand(X, y):
+        between, within = parts_by_hand(X.float(), y, classes, count)
+        return ((within + 1e-6) / (between + within + 1e-6)).mean()
+
+    def step(function):
+        return lambda: torch.autograd.grad(function(X, y), X)[0]
+
+    unchecked = partial(fscore_loss, classes=range(classes), nan_policy="propagate")
+    return {"xfscore": step(unchecked), "checked": step(fscore_loss), "by hand": step(by_hand)}
+
+
+def layers(setting, layers, n, classes):
+    """Twenty batches of n images through ResNet-18."""
+    start(setting)
+    n, side, batches = setting.size(n, 8), setting.size(224, 32), setting.size(20, 1)
+    model = resnet18().to(setting.device).eval()
+    x = torch.randn(n, 3, side, side, device=setting.device)
+    y = torch.arange(n, device=setting.device) // 2 % classes
+
+    def scored(**options):
+        given = repeat((x, y), batches)
+        return score_layers(model, given, layers, channel_dim=1, progress=False, **options)
+
+    @torch.no_grad()
+    def bare():
+        for _ in range(batches):
+            model(x)
+
+    known = partial(scored, classes=range(classes))
+    return {"xfscore": known, "without classes": scored, "bare sweep": bare}
+
+
 def row(title, build, targets, n, d, classes, **more):
     build = partial(build, n=n, d=d, classes=classes, **more)
     factors = {READ: 0.5, HOST: HOST_SHARE}
@@ -184,4 +226,17 @@ WORKLOADS = [
         for name in ("torch", "CuPy")
     ),
     *(row("1000 updates (target 100 ms)", updates, {}, 256, 768, k) for k in (10, 1000)),
+    *(
+        row(f"fscore_loss, {dtype}", loss, {"by hand": 1}, n, d, k, dtype=getattr(torch, dtype))
+        for n, d, k in [(256, 768, 10), (8192, 4096, 100)]
+        for dtype in ("float32", "bfloat16")
+    ),
+    *(
+        Workload(
+            f"score_layers, ResNet-18, {name}, 20 batches of 256, K={k}",
+            partial(layers, layers=chosen, n=256, classes=k),
+            {"bare sweep": 1 / 1.1},
+        )
+        for name, chosen, k in [("4 layers", "layer*", 10), ("convolutions", torch.nn.Conv2d, 1000)]
+    ),
 ]  # fmt: skip

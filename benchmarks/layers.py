@@ -44,9 +44,9 @@ def _first_block(setting: Setting, batches: int) -> Calls:
     return {"xfscore": partial(scored, "h.0"), "full sweep": partial(scored, "ln_f")}
 
 
-def _parts_by_hand(X, y, classes):
+def parts_by_hand(X, y, classes, count=None):
     """B and W as users write them: in float32, unchecked, and with the classes known."""
-    count = torch.bincount(y, minlength=classes)[:, None]
+    count = torch.bincount(y, minlength=classes)[:, None] if count is None else count
     zeros = X.new_zeros(classes, X.shape[1])
     mean = zeros.index_add(0, y, X) / count
     scatter = zeros.index_add(0, y, X * X) - count * mean * mean
@@ -63,7 +63,7 @@ def _gradient(setting: Setting, n: int, d: int, as_loss: bool) -> Calls:
         return torch.autograd.grad(fscore_loss(X, y) if as_loss else xfscore.fscore(X, y).sum(), X)
 
     def by_hand() -> object:
-        between, within = _parts_by_hand(X, y, 10)
+        between, within = parts_by_hand(X, y, 10)
         if as_loss:
             return torch.autograd.grad(((within + 1e-6) / (between + within + 1e-6)).mean(), X)
         return torch.autograd.grad((between / within).sum(), X)
@@ -101,7 +101,9 @@ WORKLOADS = [
         for name, n, d in [
             ("fscore", 100_000, 512),
             ("fscore_loss", 4096, 1024),
+            ("fscore_loss", 256, 768),
             ("fscore_loss", 256, 512),
+            ("fscore_loss", 64, 256),
         ]
     ),
 ]

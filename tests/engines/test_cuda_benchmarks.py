@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import torch
 
 from benchmarks import cuda, tune_cuda
 from benchmarks.harness import Setting
@@ -13,6 +14,8 @@ def test_a_workload_runs_and_its_peers_compute_the_same(workload):
     results = {name: call() for name, call in workload.build(Setting("cpu", tiny=True)).items()}
     assert next(iter(results)) == "xfscore"
     assert workload.targets.keys() <= results.keys()
+    if "by hand" in results and "bfloat16" not in workload.name:
+        torch.testing.assert_close(results["xfscore"], results["by hand"], rtol=1e-3, atol=1e-6)
     if "bfloat16" not in workload.name and results["xfscore"] is not None:
         for peer in results.keys() & {"index_add_", "one-hot matmul", "f_oneway", "scikit-learn"}:
             ours, theirs = (np.sort(np.ravel(results[name])) for name in ("xfscore", peer))

@@ -80,6 +80,21 @@ def test_the_warning_of_a_small_class_waits_no_more(backend):
         assert_costs(partial(xfscore.fscore, X, y), waits=2, operations=35)
 
 
+def test_statistics_are_scored_with_one_wait(backend):
+    stats = xfscore.ClassStats().update(*batch(d=4))
+    with counting() as cost:
+        stats.fscore()
+    assert len(cost.waits) == 1
+
+
+def test_select_by_k(backend):
+    scores = batch()[0][0]
+    with counting() as cost:
+        xfscore.select(scores, k=5)
+    assert len(cost.waits) <= 1
+    assert len(cost.operations) <= 15
+
+
 def test_weights_wait_once_more(backend):
     X, y = batch(d=4)
     assert_costs(partial(xfscore.fscore, X, y, sample_weight=X[:, 1] + 1), waits=3)

@@ -1,4 +1,4 @@
-"""What only a CUDA device can show.
+"""What only a device can show: a few things the double as well, and the rest only CUDA.
 
 Scores, options, sparse input, gradients, autocast, ``score_layers`` and NCCL are tested beside
 their counterparts on the host, through the ``backend`` fixture or the ``gpu`` marker.
@@ -8,7 +8,9 @@ import os
 import shutil
 import subprocess
 import sys
+import warnings
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -17,11 +19,13 @@ import torch
 
 import xfscore
 from tests import oracle
-from tests.backends import engines_used, on
+from tests.backends import DOUBLE, engines_used, on
 from tests.samples import KINDS, peak_bytes, sample, weights_for
+from xfscore.torch import fscore_loss
 
 on_cuda = on(lambda b: b.device == "cuda")
 on_triton = on(lambda b: b.device == "cuda" and b.engine == "triton")
+on_any_device = on(lambda b: b.device in ("cuda", DOUBLE))
 on_torch = on(lambda b: b.device == "cuda" and b.library == "torch")
 on_torch_triton = on(lambda b: b.name == "torch-cuda-triton")
 each_kind = pytest.mark.parametrize("name", KINDS)
@@ -64,7 +68,7 @@ def run_script(name, *prefix, **environment):
     assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-3000:]
 
 
-@on_triton
+@on(lambda b: b.engine == "triton")
 def test_triton_is_the_default(backend):
     data = sample()
     with engines_used() as used:
@@ -84,7 +88,7 @@ VIEWS = {
 }
 
 
-@on_cuda
+@on_any_device
 @pytest.mark.parametrize("view", VIEWS)
 def test_views(backend, view):
     if backend.library == "torch" and "reversed" in view:
@@ -177,8 +181,29 @@ def test_x_never_reaches_the_host(backend, name):
     assert max(allocated, seen.largest) < X.nbytes / 100
 
 
+@contextmanager
+def refusing_to_wait():
+    with warnings.catch_warnings(action="ignore"):  # The mode is a prototype.
+        torch.cuda.set_sync_debug_mode("error")
+    try:
+        yield
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+
+
 @on_torch_triton
-@pytest.mark.filterwarnings("ignore:Synchronization debug mode is a prototype")
+@pytest.mark.parametrize("classes", [10, 3000])
+def test_the_loss_with_classes_does_not_wait(backend, classes):
+    data = sample(256, 768, 10)
+    host = torch.tensor(data.array(np.float32), requires_grad=True)
+    X, y = host.detach().to(backend.device).requires_grad_(), backend.asarray(data.y)
+    with refusing_to_wait():
+        fscore_loss(X, y, classes=range(classes), nan_policy="propagate").backward()
+    fscore_loss(host, data.y, engine="portable").backward()
+    torch.testing.assert_close(X.grad.cpu(), host.grad, rtol=0, atol=1e-5 * host.grad.max().item())
+
+
+@on_torch_triton
 @pytest.mark.parametrize("kind", [xfscore.ClassStats, xfscore.CountStats])
 @pytest.mark.parametrize(("n", "classes"), [(256, 10), (30_000, 10), (256, 3000)])
 @pytest.mark.parametrize("options", [False, True])
@@ -189,11 +214,8 @@ def test_an_update_with_classes_does_not_wait(backend, kind, n, classes, options
     given = backend.asarray(weights) if options else None
     settings = {"nan_policy": "omit", "ignore_index": -100} if options else {}
     stats = kind(classes=range(classes), **settings)
-    torch.cuda.set_sync_debug_mode("error")
-    try:
+    with refusing_to_wait():
         stats.update(X, y, sample_weight=given).update(X, y, sample_weight=given)
-    finally:
-        torch.cuda.set_sync_debug_mode("default")
     name = "chi2" if kind is xfscore.CountStats else "f_classif"
     data.check(name, backend.result(getattr(stats, name)()), sample_weight=2 * weights)
 

@@ -3,6 +3,7 @@
 import sys
 from types import SimpleNamespace
 
+import array_api_strict as strict
 import numpy as np
 import pytest
 import torch
@@ -59,3 +60,11 @@ def test_nccl_talks_on_the_gpu_of_cupy_sums(monkeypatch):
         SimpleNamespace(bound_device_id=None),
     )
     assert ranks.Ranks(group, sums).device == torch.device("cuda", 3)
+
+
+def test_which_dtypes_are_floating():
+    floats = [torch.zeros(1, dtype=torch.bfloat16), np.zeros(1, arrays.BFLOAT16), np.zeros(1, "e")]
+    floats += [SimpleNamespace(dtype="bfloat16"), strict.zeros(1)]  # CuPy's is that of ml_dtypes.
+    others = [torch.arange(1), np.zeros(1, bool), np.zeros(1, complex), strict.arange(1)]
+    assert all(map(arrays.is_floating, floats))
+    assert not any(map(arrays.is_floating, others))

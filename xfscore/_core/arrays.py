@@ -84,7 +84,7 @@ def to_host_together(*arrays: Array) -> list[np.ndarray]:
         chunk, start = received[start : start + part.shape[0]], start + part.shape[0]
         # The copy aligns the values.
         results[i] = chunk.copy().view(numpy_dtype(arrays[i])).reshape(arrays[i].shape)
-    return [to_host(array) for array in results]
+    return [widened(to_host(array)) for array in results]
 
 
 def _is_on_accelerator(array: Array) -> bool:
@@ -107,6 +107,11 @@ def numpy_dtype(array: Array) -> np.dtype:
         return array.dtype
     name = str(array.dtype).removeprefix("torch.")
     return BFLOAT16 if name == "bfloat16" else np.dtype(name)
+
+
+def is_floating(array: Array) -> bool:
+    """``isdtype(array.dtype, "real floating")``, which NumPy and CuPy refuse for bfloat16."""
+    return "float" in str(array.dtype)
 
 
 class Place(NamedTuple):

@@ -15,6 +15,7 @@ from xfscore._core.arrays import (
     Place,
     add_at,
     has_scatter,
+    is_floating,
     is_tensor,
     namespace,
     place_of,
@@ -246,7 +247,7 @@ def _padded(X: Compressed, rows: RankRows, starts: np.ndarray, stops: np.ndarray
 def _without_nan(values: Array, codes: Array, weights: list[Array], rows: Array | None) -> Entries:
     place = place_of(values)
     xp = place.xp
-    if not xp.isdtype(values.dtype, "real floating") or not xp.any(is_nan := xp.isnan(values)):
+    if not is_floating(values) or not xp.any(is_nan := xp.isnan(values)):
         none = xp.zeros(values.shape[0], dtype=xp.bool, device=place.device)
         return Entries(values, codes, weights, rows, none)
     has_nan = xp.any(is_nan & (total_of(weights) > 0), axis=1)

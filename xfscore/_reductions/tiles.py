@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xfscore._core.arrays import Array, Place, put_rows, take_rows, to_host, widened
+from xfscore._core.arrays import Array, Place, is_floating, put_rows, take_rows, to_host, widened
 from xfscore._core.matrix import Dense
 from xfscore._core.panels import cut, keep_temporaries, map_panels
 from xfscore._core.rows import Rows, sort_by_class
@@ -206,6 +206,6 @@ def _as_float(place: Place, x: Array) -> Array:
     if xp is np:
         return widened(x).astype(place.real, copy=False)
     itemsize = getattr(x, "itemsize", 8)
-    if itemsize > 1 and xp.isdtype(x.dtype, "real floating"):
+    if itemsize > 1 and is_floating(x):
         return x
     return xp.astype(x, xp.float32 if itemsize <= 2 else place.real)
