@@ -21,7 +21,10 @@ _TIE = 1e-10
 # A shortlist of more than this share of the features does not pay.
 _SHORTLIST_SHARE = 1 / 3
 _MOST_GUESSES = 64
+# A forecast gives the mean |r| of a typical feature the weight of this many picks.
 _PRIOR_PICKS = 4
+# The shortlist reaches down to this share of the forecast quotient: a straggler costs a pass.
+_MARGIN = 0.8
 # Correlations that are held at a time.
 _HELD = 1 << 21
 
@@ -124,10 +127,15 @@ class _Search:
 
         horizon = min(self.k - len(self.picks), _MOST_GUESSES)
         bounds = relevance / self._least_redundancy(len(self.picks) + horizon)
-        shortlist = rivals | ((bounds >= of_rank(horizon)) & (relevance > 0)).any(axis=0)
-        size = int(np.count_nonzero(shortlist))
-        if size > _SHORTLIST_SHARE * len(shortlist):
+        forecast = of_rank(horizon)
+
+        def reaching(bar: np.ndarray) -> np.ndarray:
+            return rivals | ((bounds >= bar) & (relevance > 0)).any(axis=0)
+
+        if reaching(forecast).mean() > _SHORTLIST_SHARE:
             return everything, []
+        shortlist = reaching(_MARGIN * forecast)
+        size = int(np.count_nonzero(shortlist))
         n_guesses = min(2 * horizon, _MOST_GUESSES, _HELD // size)
         guesses = in_turns(np.where(shortlist & (relevance > 0), expected, np.nan), n_guesses)
         return np.flatnonzero(shortlist), guesses.tolist()
