@@ -9,6 +9,7 @@ import scipy.stats
 import torch
 from array_api_compat import device
 
+from tests.double import counting
 from xfscore import select
 from xfscore._core.arrays import to_host
 from xfscore._select import in_turns
@@ -215,3 +216,12 @@ def test_a_correction_counts_the_tests_of_all_entries():
 )
 def test_rows_take_turns(rows, count, expected):
     assert in_turns(np.array(rows, dtype=float), count).tolist() == expected
+
+
+@pytest.mark.parametrize("axis", [None, -1])
+def test_k_waits_for_a_device_once(double, axis):
+    scores = torch.tensor([[1, NAN, 3, 2], [5, 7, NAN, 6]]).to(double)
+    with counting() as cost:
+        select(scores, k=2, axis=axis)
+    assert len(cost.waits) == 1
+    assert len(cost.operations) <= 15
