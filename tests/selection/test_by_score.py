@@ -230,3 +230,14 @@ def test_a_rank_score_counts_on_either_side_and_does_not_stream():
     search = SelectByValidation(None, xfscore.auc, [0.64], cv=2).fit(two, labels)
     np.testing.assert_array_equal(search.support_, kept)
     assert xfscore.mrmr(two, labels, 1, score_func=xfscore.auc) == [abs(auc - 0.5).argmax()]
+
+
+def test_targets_take_turns():
+    targets = np.column_stack([-X[:, 9], X[:, 4] + 0.1 * X[:, 0], X[:, 20]])
+    score_func = partial(xfscore.r_regression, per_target=True)
+    selector = SelectByScore(score_func, k=2).fit(X, targets)
+    assert selector.get_support(indices=True).tolist() == [4, 9]
+    assert xfscore.mrmr(X, targets, 1, score_func=score_func).tolist() == [9]
+    assert len(xfscore.mrmr(X, targets, 5, score_func=score_func)) == 5
+    with pytest.raises(ValueError, match="one target"):
+        SelectByValidation(score_func=score_func).fit(X, targets)

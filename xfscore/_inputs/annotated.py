@@ -45,7 +45,7 @@ def _peek(X: Any) -> Any:
 
 def unwrap(X: Any, y: Any, sample_weight: Any) -> Unwrapped:
     """The arrays within X, y and the weights, once their rows are known to pair up."""
-    y, weights = _paired(X, y, "y"), _paired(X, sample_weight, "sample_weight")
+    y, weights = paired(X, y, "y"), paired(X, sample_weight, "sample_weight")
     if is_data_array(X):
         return Unwrapped(_data_of(X), y, weights, partial(_with_coordinates, X))
     if not is_anndata(X):
@@ -59,7 +59,7 @@ def _unchanged(features: Features) -> Features:
     return features
 
 
-def _paired(X: Any, values: Any, name: str) -> Any:
+def paired(X: Any, values: Any, name: str) -> Any:
     """y or the weights, checked against the names that X has for its rows."""
     if values is None or type(values) is np.ndarray:
         return values

@@ -30,6 +30,8 @@ class Correlations:
         """Of a score's ``options``, the weights, ``ignore_index`` and ``nan_policy`` matter."""
         X, y, weights, _ = annotated.unwrap(X, y, options.get("sample_weight"))
         ignored = targets.read_label(options.get("ignore_index"), "ignore_index")
+        if options.get("per_target"):  # A row that one target ignores may count for another.
+            y = ignored = None
         self._nan_policy = "omit" if options.get("nan_policy") == "omit" else "propagate"
         # Other sparse formats would be converted in every pass.
         is_other_format = is_sparse(X) and getattr(X, "format", "csr") not in ("csr", "csc")

@@ -18,7 +18,7 @@ from sklearn.utils.validation import check_consistent_length, check_is_fitted
 from tqdm.auto import tqdm
 
 from xfscore._core.arrays import to_host
-from xfscore._inputs import tables, vectors
+from xfscore._inputs import annotated, vectors
 from xfscore._scores.lookup import look_up
 from xfscore.selection import _score_funcs
 from xfscore.selection._base import Selector
@@ -166,9 +166,13 @@ class Search(MetaEstimatorMixin, Selector):
         if hasattr(self, "estimator_"):
             del self.estimator_
         self._check_parameters()
+        if _score_funcs.option(self.score_func, "per_target"):
+            raise ValueError(
+                f"{type(self).__name__} validates on one target, but score_func has per_target. "
+                "Use SelectByScore or SelectByRedundancy, or search for one target at a time."
+            )
         X = self._begin_fit(X, y)
-        tables.check_order(X, groups=groups)
-        X, y, groups = in_memory(X, y, groups)
+        X, y, groups = in_memory(X, y, annotated.paired(X, groups, "groups"))
         if tuple(vectors.with_shape(y).shape[1:]) == (1,):
             column_or_1d(np.empty((1, 1)), warn=True)  # scikit-learn requires its warning.
         all_scores = to_host(self._score(X, y).values)
