@@ -76,7 +76,8 @@ def compile_case(case):
             rows = Rows(vector.long(), classes, weights, vector if kind == "Comoments" else None)
             reduction = REDUCTIONS[kind]("omit" in options)
             place = place_of(X)
-            launch.add_block(X, place, rows, reduction, reduction.zeros(place, classes, X.shape[1]))
+            sums = reduction.zeros_for(rows, place, classes, X.shape[1])
+            launch.add_block(X, place, rows, reduction, sums)
     return {name: list(compiler.compiled.values()) for name, compiler in compilers.items()}
 
 

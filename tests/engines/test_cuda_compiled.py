@@ -22,6 +22,7 @@ CASES = {
     "Moments,int8,odd,weights,omit": 1,
     "Counts,bfloat16,wide": 16,
     "Counts,bool,wide": 8,
+    "Counts,bfloat16,wide,weights": 16,
     "Counts,int32,narrow,weights,omit": 16,
     "Counts,uint64,single": 8,
     "Counts,uint8,strided,weights": 1,

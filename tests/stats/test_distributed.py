@@ -93,6 +93,14 @@ def test_ranks_with_different_classes(ranks, backend, kind, omit):
     assert_scores(second, X, y, backend, sample_weight=weights)
 
 
+def test_counts_with_weights_on_one_rank_only(ranks):
+    (X, y), weights = sample(CountStats), np.repeat([0.3, 1], 24)
+    weighted = CountStats().update(X[:24], y[:24], sample_weight=weights[:24])
+    first, second = ranks(reduced, CountStats().update(X[24:], y[24:]), weighted)
+    assert bits(first) == bits(second)
+    assert_scores(first, X, y, sample_weight=weights)
+
+
 @each_kind
 @pytest.mark.parametrize("order", [1, -1])
 def test_a_rank_without_rows(ranks, backend, kind, order):

@@ -13,7 +13,7 @@ def written_out(X: Compressed, rows: Array, columns: Array) -> Dense:
     """Some rows and columns of X, which are looked up a block at a time."""
 
     def blocks(part: slice, panel: slice, height: int) -> Iterator[Array]:
-        # A look-up makes many temporaries.
+        # An eighth of the height, since a look-up makes many temporaries.
         for span in spans(part.stop, max(height // 8, 1), part.start):
             yield look_up(X, rows[span, None], columns[panel])
 
@@ -26,13 +26,14 @@ def look_up(X: Compressed, rows: Array, columns: Array) -> Array:
     line, wanted = (rows, columns) if X.by_row else (columns, rows)
     start = xp.astype(X.indptr[line], place.index)
     last = xp.astype(X.indptr[line + 1], place.index) - 1
-    at = start
+    # Steps of halving length lead to the last entry of the line whose index is not too large.
+    position = start
     for bit in reversed(range(int(xp.max(last - start)).bit_length())):
-        probe = xp.minimum(at + (1 << bit), last)
-        at = xp.where(X.indices[probe] <= wanted, probe, at)
-    at = xp.minimum(at, last)
-    stored = (start <= last) & (X.indices[at] == wanted)
-    return xp.where(stored, xp.astype(X.data[at], place.real), 0.0)
+        further = xp.minimum(position + (1 << bit), last)
+        position = xp.where(X.indices[further] <= wanted, further, position)
+    position = xp.minimum(position, last)
+    is_stored = (start <= last) & (X.indices[position] == wanted)
+    return xp.where(is_stored, xp.astype(X.data[position], place.real), 0.0)
 
 
 def lines_of(X: Compressed, span: slice) -> Array:
@@ -48,6 +49,18 @@ def outside(X: Compressed) -> ValueError:
     return ValueError(f"X stores an index outside its shape {X.shape}: rebuild the matrix.")
 
 
+def _is_ascending(X: Compressed) -> bool:
+    """Whether an index fails to exceed the one before it only where a line starts."""
+    xp, stored = X.place.xp, X.data.shape[0]
+    descents = sum(
+        xp.count_nonzero(X.indices[span] >= X.indices[span.start + 1 : span.stop + 1])
+        for span in spans(stored - 1, max(1 << 22, stored // 32))  # In blocks, to save memory.
+    )
+    ends = X.indptr[1:]
+    starts = ends[(ends > X.indptr[:-1]) & (ends < stored)]  # Each once, and not the first.
+    return bool(descents == xp.count_nonzero(X.indices[starts - 1] >= X.indices[starts]))
+
+
 def canonical(X: Compressed) -> Compressed:
     """X with ascending, distinct indices in each line. Copied only if it has to change."""
     place, xp, stored = X.place, X.place.xp, X.data.shape[0]
@@ -56,12 +69,7 @@ def canonical(X: Compressed) -> Compressed:
         return X
     if xp.min(X.indices) < 0 or xp.max(X.indices) >= width:
         raise outside(X)
-    descents = sum(
-        xp.count_nonzero(X.indices[span] >= X.indices[span.start + 1 : span.stop + 1])
-        for span in spans(stored - 1, max(1 << 22, stored // 32))
-    )
-    starts = X.indptr[1:][(X.indptr[1:] > X.indptr[:-1]) & (X.indptr[1:] < stored)]
-    if descents == xp.count_nonzero(X.indices[starts - 1] >= X.indices[starts]):
+    if _is_ascending(X):
         return X
     keys, inverse = xp.unique_inverse(lines_of(X, slice(0, stored)) * width + X.indices)
     data = xp.zeros(keys.shape[0], dtype=X.data.dtype, device=place.device)

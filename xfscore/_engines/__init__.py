@@ -142,7 +142,8 @@ def add(
 ) -> Sums:
     """New sums for the classes of ``rows``: those of X, and of the earlier rows in ``sums``.
 
-    ``slots`` says where in ``sums`` those classes lie, unless they are all of it.
+    ``slots`` says where in ``sums`` those classes lie, unless they are all of it. The sums and
+    the rows must be `ready_to_add`.
     """
     earlier = sums if slots is None else take_classes(sums, slots)
     add_in_place = _optional("add", engine, reduction, X)

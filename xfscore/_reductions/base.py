@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cache, reduce
-from itertools import accumulate
+from itertools import accumulate, starmap
 from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 import numpy as np
@@ -28,7 +28,7 @@ SLACK = 1e-2
 
 
 def map_fields(function: Callable[..., Array], first: Sums, *others: Sums) -> Sums:
-    return type(first)(*map(function, first, *others))
+    return type(first)(*starmap(function, zip(first, *others, strict=True)))
 
 
 def moved_to(sums: Sums, place: Place) -> Sums:
@@ -100,6 +100,15 @@ class Reduction(ABC):
     def prepare(self, batch: Batch, rows: Rows) -> Any:
         """If it is not mergeable: what it gets as ``rows``, worked out once for all panels."""
         return rows
+
+    def with_weights(self, sums: Sums) -> Sums:
+        """The same sums with the fields that weighted rows have, where those need further ones."""
+        return sums
+
+    def zeros_for(self, rows: Rows, place: Place, n_classes: int, d: int) -> Sums:
+        """`zeros` to which these rows can be added."""
+        zeros = self.zeros(place, n_classes, d)
+        return zeros if rows.weights is None else self.with_weights(zeros)
 
     @abstractmethod
     def reduce_dense(self, X: Dense, rows: Rows) -> Sums:
@@ -187,6 +196,21 @@ def _finite_or_overflowed(sums: Sums) -> bool:
     return bool(huge[broken].all())
 
 
+def alike(reduction: Reduction, a: Sums, b: Sums) -> tuple[Sums, Sums]:
+    """Both with the same fields, though only one may be of weighted rows."""
+    return (a, b) if type(a) is type(b) else (reduction.with_weights(a), reduction.with_weights(b))
+
+
+def ready_to_add(reduction: Reduction, sums: Sums, rows: Any) -> tuple[Sums, Any]:
+    """Earlier sums and further rows, such that the sums of those rows have the same fields."""
+    if rows.weights is not None:
+        return reduction.with_weights(sums), rows
+    # The sums of many targets are merged with the earlier ones, which makes them `alike`.
+    if type(sums) is reduction.fields or not isinstance(rows, Rows):
+        return sums, rows
+    return sums, rows._replace(weights=place_of(rows.codes).zeros(rows.codes.shape[0]) + 1)
+
+
 def _unstack(sums: Sums) -> list[Sums]:
     return [take_classes(sums, slice(i, i + 1)) for i in range(sums.count.shape[0])]
 
@@ -211,7 +235,8 @@ def side_by_side(reduction: Reduction, parts: list[Sums]) -> Sums:
     def join(of_two_columns: Array, *fields: Array) -> Array:
         return fields[0] if of_two_columns.shape[-1] == 1 else xp.concat(fields, axis=-1)
 
-    return map_fields(join, reduction.zeros(HOST, 1, 2), *parts)
+    two_columns, _ = alike(reduction, reduction.zeros(HOST, 1, 2), parts[0])
+    return map_fields(join, two_columns, *parts)
 
 
 def panels_of(sums: Sums) -> list[slice]:
@@ -221,13 +246,26 @@ def panels_of(sums: Sums) -> list[slice]:
     return cut(d, cached_width(sums.count.shape[0], d) if on_host else d)
 
 
+def map_sums(function: Callable[[slice], Sums], panels: list[slice], place: Place) -> Sums:
+    """The sums of all features, from a function that gives those of a panel."""
+    types = []
+
+    def of_panel(panel: slice) -> Sums:
+        sums = function(panel)
+        types.append(type(sums))
+        return sums
+
+    fields = map_panels(of_panel, panels, place)
+    return types[0](*fields)
+
+
 def merge_by_panels(reduction: Reduction, a: Sums, b: Sums) -> Sums:
     """``reduction.merge``, with temporaries of a panel's size only."""
-    panels = panels_of(a)
+    (a, b), panels = alike(reduction, a, b), panels_of(a)
     if len(panels) == 1:
         return reduction.merge(a, b)
 
     def merge(panel: slice) -> Sums:
         return reduction.merge(take_columns(a, panel), take_columns(b, panel))
 
-    return type(a)(*map_panels(merge, panels, HOST))
+    return map_sums(merge, panels, HOST)

@@ -75,7 +75,8 @@ class ComomentReduction(ShiftedReduction):
         fields = xp.broadcast_arrays(*of_x, *of_y, sum_of_products(y_z, wz))
         return Comoments(tiles.total_weight(), *fields)
 
-    def sum_products(self, members: Array, count: Array, x: Array, target: Array) -> Comoments:
+    def sum_products(self, members: Array, count: Array, x: Array, rows: Rows) -> Comoments:
+        target: Array = rows.target
         y_shift = (members @ target / count)[0, 0]
         y_z = target - y_shift
         weighted = members * y_z
@@ -94,12 +95,13 @@ class ComomentReduction(ShiftedReduction):
         return {"count": weights, "y_sum_z": weighted, "y_sum_z2": weighted * target}
 
     def sum_stored(
-        self, X: Compressed, rows: Rows, kernels: SparseKernels, long: bool
+        self, X: Compressed, rows: Rows, kernels: SparseKernels, compensated: bool
     ) -> tuple[Comoments, Array | bool]:
         """The moments of y are those of all rows, less those of the rows that a feature omits."""
         target: Array = rows.target
         y = kernels.reduce_dense(MomentReduction(), as_column(target), rows._replace(target=None))
-        sums = kernels.sum_entries(self, X, rows._replace(target=target - y.shift[0, 0]), long)
+        centred = rows._replace(target=target - y.shift[0, 0])
+        sums = kernels.sum_entries(self, X, centred, compensated)
         sums = sums._replace(
             y_shift=sums.y_shift + y.shift,
             y_sum_z=y.sum_z - sums.y_sum_z,

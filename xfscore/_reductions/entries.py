@@ -1,8 +1,8 @@
 """Shifted sums of a sparse matrix, from its stored entries.
 
-Sums around zero need no visit to the entries that are not stored. They lose digits only where a
-class has a column stored nearly in full around a large mean. Such cells are written out, at about
-the cost of their stored entries, and summed again as dense X.
+Sums around zero need no visit to the entries that are not stored. They lose digits only in a cell
+(a class and a column) that is stored nearly in full. Such cells are written out, at about the cost
+of their stored entries, and summed again as dense X.
 """
 
 from collections import defaultdict
@@ -20,28 +20,30 @@ from xfscore._reductions.base import Sums, map_fields, take_classes
 from xfscore._reductions.shifted import TOLERATED_LOSS, ShiftedReduction, SparseKernels
 
 # Rows of a class beyond which the rounding errors of a plain running sum could show in a score.
-LONG = 1 << 14
+MOST_UNCOMPENSATED = 1 << 14
 # Rows of a class that is too small for a dense reduction of its own.
-TINY = 16
+TINY_CLASS = 16
+# Cells of tiny classes that are summed again at a time.
+CELLS_AT_ONCE = 1 << 13
 # On a device at least so many entries are summed at a time, in at most so many blocks.
 DEVICE_BLOCK, DEVICE_BLOCKS = 1 << 20, 32
 
 
-def _sum_entries(reduction: ShiftedReduction, X: Compressed, rows: Rows, long: bool) -> Sums:
+def _sum_entries(reduction: ShiftedReduction, X: Compressed, rows: Rows, compensated: bool) -> Sums:
     """The portable form of the first pass."""
     X = canonical(X)
     place, xp, d, stored = X.place, X.place.xp, X.shape[1], X.data.shape[0]
     sums = reduction.zeros(place, rows.n_classes, d)
     flat = map_fields(lambda field: xp.reshape(field, (-1,)), sums)
-    low_halves = map_fields(lambda field: place.zeros(field.shape[0] if long else 0), flat)
-    first_cells, skips = rows.codes * d, bool(xp.min(rows.codes) < 0)
+    low_halves = map_fields(lambda field: place.zeros(field.shape[0] if compensated else 0), flat)
+    first_cell_of_row, skips_rows = rows.codes * d, bool(xp.min(rows.codes) < 0)
 
     step = tiles.HOST_BLOCK if xp is np else max(DEVICE_BLOCK, stored // DEVICE_BLOCKS)
     for span in spans(stored, step):
-        line, across = lines_of(X, span), xp.astype(X.indices[span], place.index)
-        row, column = (line, across) if X.by_row else (across, line)
-        cell, x = first_cells[row] + column, xp.astype(X.data[span], place.real, copy=False)
-        if skips:
+        line, index = lines_of(X, span), xp.astype(X.indices[span], place.index)
+        row, column = (line, index) if X.by_row else (index, line)
+        cell, x = first_cell_of_row[row] + column, xp.astype(X.data[span], place.real, copy=False)
+        if skips_rows:
             cell, x = xp.where(cell < 0, 0, cell), xp.where(cell < 0, 0.0, x)
         weights = 1.0 if rows.weights is None else rows.weights[row]
         target = None if rows.target is None else rows.target[row]
@@ -50,11 +52,11 @@ def _sum_entries(reduction: ShiftedReduction, X: Compressed, rows: Rows, long: b
             terms = reduction.row_terms(weights * xp.astype(xp.isnan(x), place.real), target)
             x = xp.where(xp.isnan(x), 0.0, x)
         for name, values in (terms | reduction.entry_terms(x, weights, target)).items():
-            if long:  # The halves of repeated values add up without rounding.
+            if compensated:  # Halves have so few digits that repeated ones add up exactly.
                 values, low = veltkamp_split(values)
                 add_at(getattr(low_halves, name), cell, low)
             add_at(getattr(flat, name), cell, values)
-    if long:
+    if compensated:
         for field, low in zip(flat, low_halves, strict=True):
             field += low
     return sums
@@ -69,8 +71,8 @@ def reduce(
     """The sums of X.
 
     ``kernels.sum_entries`` adds up the ``entry_terms`` of the stored entries, and the ``row_terms``
-    of the NaN entries that it omits, which are taken off the totals afterwards. It is told whether
-    the sums are ``long``, and must then make up for their rounding.
+    of the NaN entries that it omits, which are taken off the totals afterwards. Where classes
+    have many rows, it is asked for ``compensated`` sums, which make up for their rounding.
     """
     place, xp = X.place, X.place.xp
 
@@ -80,25 +82,27 @@ def reduce(
         return totals[1:, None]
 
     count = by_class(place.zeros(X.shape[0]) + 1)
-    long = bool(xp.max(count) > LONG)
+    compensated = bool(xp.max(count) > MOST_UNCOMPENSATED)
     if rows.weights is not None:
         count = sum(map(by_class, veltkamp_split(rows.weights)))
-    sums, already_lost = reduction.sum_stored(X, rows, kernels, long)
-    sums = sums._replace(count=count - sums.count)
+    sums, already_lost = reduction.sum_stored(X, rows, kernels, compensated)
+    sums = sums._replace(count=count - sums.count)  # So far it was that of the omitted rows.
+    if rows.weights is not None:
+        sums = reduction.with_weights(sums)
 
     def find_imprecise(classes: slice) -> Array:
         part = take_classes(sums, classes)
-        found = reduction.imprecise(part)
+        found = reduction.imprecise_in_sparse(part, count[classes])
         if reduction.omit:
             found |= mostly_cancelled(part.count, count[classes]) | already_lost
         return found
 
-    step = max((1 << 17) // X.shape[1], 1) if xp is np else rows.n_classes
+    step = max(tiles.HOST_BLOCK // X.shape[1], 1) if xp is np else rows.n_classes
     imprecise = xp.concat(run_all(find_imprecise, spans(rows.n_classes, step)))
     if xp.any(imprecise):
-        lines = xp.any(imprecise, axis=1)[rows.codes] if X.by_row else xp.any(imprecise, axis=0)
-        again = _SecondPass(reduction, canonical(only(X, lines)), rows, kernels, sums)
-        again.replace(to_host(imprecise))
+        needed = xp.any(imprecise, axis=1)[rows.codes] if X.by_row else xp.any(imprecise, axis=0)
+        second_pass = _SecondPass(reduction, canonical(only(X, needed)), rows, kernels, sums)
+        second_pass.replace(to_host(imprecise))
     return sums
 
 
@@ -126,9 +130,9 @@ class _SecondPass:
     def replace(self, cells: np.ndarray) -> None:
         """``cells`` flags them, with shape (K, d)."""
         sizes = np.diff(self.host_bounds)
-        is_tiny = sizes <= TINY
+        is_tiny = sizes <= TINY_CLASS
         codes, columns = np.nonzero(cells & is_tiny[:, None])
-        for span in spans(len(codes), 1 << 13):
+        for span in spans(len(codes), CELLS_AT_ONCE):
             self._single_cells(codes[span], columns[span], int(sizes[is_tiny].max()))
         classes_by_columns = defaultdict(list)
         for code in np.flatnonzero(cells.any(axis=1) & ~is_tiny).tolist():

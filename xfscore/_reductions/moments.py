@@ -8,6 +8,7 @@ import numpy as np
 
 from xfscore._core.arithmetic import at_heaviest, safe_denominator, sum_of_products
 from xfscore._core.arrays import Array, namespace, place_of, to_host
+from xfscore._core.rows import Rows
 from xfscore._reductions import entries, tiles
 from xfscore._reductions.base import SLACK, Fault, take_columns
 from xfscore._reductions.shifted import TOLERATED_LOSS, ShiftedReduction, Tiles
@@ -63,7 +64,7 @@ class MomentReduction(ShiftedReduction):
         wz = tiles.weighted(z)
         return Moments(tiles.total_weight(), shift, xp.sum(wz, axis=0), sum_of_products(wz, z))
 
-    def sum_products(self, members: Array, count: Array, x: Array, target: Array) -> Moments:
+    def sum_products(self, members: Array, count: Array, x: Array, rows: Rows) -> Moments:
         sum_x = members @ x
         x *= x
         return Moments(count, np.zeros(sum_x.shape), sum_x, members @ x)

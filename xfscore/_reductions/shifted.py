@@ -29,6 +29,8 @@ class Tiles(NamedTuple):
     x: Array
     weights: Array
     target: Array | None
+    # Whether the caller has given weights.
+    has_weights: bool
     # Whether all weights are 1, except those of the padding, which repeats the first row.
     uniform: bool
 
@@ -75,12 +77,16 @@ class ShiftedReduction(Reduction):
     def imprecise(self, sums: Sums) -> Array:
         """Where sums that were taken around zero need a shift instead. NaN does not count."""
 
+    def imprecise_in_sparse(self, sums: Sums, class_weights: Array) -> Array:
+        """Likewise, for sums that were taken from the stored entries alone."""
+        return self.imprecise(sums)
+
     @abstractmethod
     def sum_tiles(self, tiles: Tiles) -> Sums:
         """The sums along axis 0."""
 
     @abstractmethod
-    def sum_products(self, members: Array, count: Array, x: Array, target: Array) -> Sums | None:
+    def sum_products(self, members: Array, count: Array, x: Array, rows: Rows) -> Sums | None:
         """The sums around zero, as NumPy's products with the (K, n) weights of the classes' rows.
 
         ``x`` may be overwritten. None if they cannot be had this way.
@@ -95,10 +101,10 @@ class ShiftedReduction(Reduction):
         return {"count": weights}
 
     def sum_stored(
-        self, X: Compressed, rows: Rows, kernels: SparseKernels, long: bool
+        self, X: Compressed, rows: Rows, kernels: SparseKernels, compensated: bool
     ) -> tuple[Sums, Array | bool]:
         """`entries.reduce`'s first pass, and the cells that it knows to have lost digits."""
-        return kernels.sum_entries(self, X, rows, long), False
+        return kernels.sum_entries(self, X, rows, compensated), False
 
     def merge(self, a: Sums, b: Sums) -> Sums:
         """Both are restated around the mean of the heavier."""
@@ -107,7 +113,7 @@ class ShiftedReduction(Reduction):
             lambda name: xp.where(a_is_heavier, getattr(a, name), getattr(b, name))
         )
         fields = zip(a._fields, self.around(a, *shifts), self.around(b, *shifts), strict=True)
-        return self.fields(*(x if name in self.shifts else x + y for name, x, y in fields))
+        return type(a)(*(x if name in self.shifts else x + y for name, x, y in fields))
 
     def pool(self, sums: Sums) -> Sums:
         xp = namespace(sums.count)
@@ -121,10 +127,11 @@ class ShiftedReduction(Reduction):
 
         def except_shifts(function: Callable[[Array], Array], sums: Sums) -> Sums:
             fields = sums._asdict().items()
-            return self.fields(*(f if name in self.shifts else function(f) for name, f in fields))
+            return type(sums)(*(f if name in self.shifts else function(f) for name, f in fields))
 
         rest = except_shifts(sum_of_others, self._around_heaviest(sums))
-        # Every rest holds the heaviest class, and so lies near its mean, except that class's own.
+        # The heaviest class is part of the rest of every other, which therefore lies near its
+        # mean. Its own rest may lie anywhere, and gets a shift of its own.
         is_heaviest = place.arange(count.shape[0])[:, None] == xp.argmax(count, axis=0)
         lighter = self.pool(except_shifts(lambda field: xp.where(is_heaviest, 0.0, field), sums))
         return map_fields(lambda own, usual: xp.where(is_heaviest, own, usual), lighter, rest)

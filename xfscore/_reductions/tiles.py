@@ -17,10 +17,10 @@ import numpy as np
 
 from xfscore._core.arrays import Array, Place, is_floating, put_rows, take_rows, to_host, widened
 from xfscore._core.matrix import Dense
-from xfscore._core.panels import cut, keep_temporaries, map_panels
+from xfscore._core.panels import cut, keep_temporaries
 from xfscore._core.rows import Rows, sort_by_class
 from xfscore._core.threads import spans
-from xfscore._reductions.base import Sums, map_fields, take_classes
+from xfscore._reductions.base import Sums, map_fields, map_sums, take_classes
 from xfscore._reductions.shifted import ShiftedReduction, Tiles
 
 # Rows that share a shift. Centring them cancels at most this factor, even around an outlier.
@@ -58,7 +58,7 @@ def reduce(reduction: ShiftedReduction, X: Dense, rows: Rows) -> Sums:
         keep_temporaries(32 * HOST_BLOCK)
     block_entries = _block_entries(reduction, X, rows)
     block_rows = max(block_entries // d, 1)
-    sums = reduction.zeros(place, rows.n_classes, d)
+    sums = reduction.zeros_for(rows, place, rows.n_classes, d)
     for span, part in X.all_blocks():
         part_rows = rows.take(span)
         order, bounds = sort_by_class(part_rows.codes, rows.n_classes)
@@ -99,7 +99,7 @@ def _by_products(reduction: ShiftedReduction, X: Array, rows: Rows) -> Sums | No
     count = members.sum(axis=1, keepdims=True)
     if reduction.omit:
         count = count.repeat(X.shape[1], axis=1)
-    sums = reduction.sum_products(members, count, widened(X).astype(np.float64), rows.target)
+    sums = reduction.sum_products(members, count, widened(X).astype(np.float64), rows)
     # A skipped row that holds NaN or overflows shows here as well.
     if sums is None or not np.isfinite(getattr(sums, reduction.probe).sum()):
         return None
@@ -134,7 +134,7 @@ class _Layout(NamedTuple):
     # With a last axis of length 1, for the features.
     weights: Array
     target: Array | None
-    is_weighted: bool
+    has_weights: bool
     n_classes: int
 
 
@@ -155,8 +155,8 @@ def _lay_out(place: Place, group: _Group, order: Array, rows: Rows, tallest: int
     else:
         weights = xp.where(is_real, _gathered(place, rows.weights, row_numbers), 0.0)
     target = None if rows.target is None else _gathered(place, rows.target, row_numbers)[..., None]
-    is_weighted = rows.weights is not None
-    return _Layout(row_numbers, weights[..., None], target, is_weighted, len(group.classes))
+    has_weights = rows.weights is not None
+    return _Layout(row_numbers, weights[..., None], target, has_weights, len(group.classes))
 
 
 def _gathered(place: Place, array: Array, rows: Array) -> Array:
@@ -181,7 +181,7 @@ def _sum_group(
         ]
         return blocks[0] if len(blocks) == 1 else map_fields(lambda *f: xp.concat(f), *blocks)
 
-    sums = reduction.fields(*map_panels(sum_panel, panels, place))
+    sums = map_sums(sum_panel, panels, place)
     if n_tiles == layout.n_classes:
         return sums
     return reduction.pool(
@@ -197,7 +197,7 @@ def _gather_block(place: Place, X: Array, layout: _Layout, tiles: slice, omit: b
         missing = xp.isnan(x)
         x, weights = xp.where(missing, 0.0, x), xp.where(missing, 0.0, weights)
     target = None if layout.target is None else layout.target[:, tiles, :]
-    return Tiles(x, weights, target, uniform=not (layout.is_weighted or omit))
+    return Tiles(x, weights, target, layout.has_weights, uniform=not (layout.has_weights or omit))
 
 
 def _as_float(place: Place, x: Array) -> Array:

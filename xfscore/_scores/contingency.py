@@ -15,8 +15,7 @@ class Tables:
 
     def __init__(self, contrast: Contrast, sums: Counts) -> None:
         self.contrast, self.xp = contrast, namespace(sums.count)
-        self.count, self.present = sums.count, sums.present
-        self.absent = _absent(sums, contrast.data.tally.weighted)
+        self.count, self.present, self.absent = sums.count, sums.present, sums.absent
         self.df, self.df_absent, self.n = map(self._both, (self.present, self.absent, self.count))
 
     def _both(self, field: Array) -> Array:
@@ -43,22 +42,14 @@ class Tables:
         return a * d - c * b
 
     def divergence(self, cells: Array, margin: Array, excess: Array) -> Array:
-        """The sum over the classes of P(cell) log(P(cell) / (P(margin) P(class)))."""
+        """The sum over the classes of P(cell) log(P(cell) / (P(margin) P(class))).
+
+        The cells are ``present`` or ``absent``, with their own margin and excess.
+        """
         xp, observed, n = self.xp, cells * self.n, safe_denominator(self.n)
         # The excesses sum to 0. Taking them off makes every term positive, so that nothing cancels.
         terms = observed * log_ratio(observed, margin * self.count, excess) - excess
         return xp.abs(xp.sum(terms, axis=0)) / n / n
-
-
-def _absent(sums: Counts, weighted: bool) -> Array:
-    xp, count, present = namespace(sums.count), sums.count, sums.present
-    absent = count - present
-    if not weighted:
-        return absent
-    # Two sums of the same fractions may differ in their last digits.
-    rounding = max(256 * float(xp.finfo(count.dtype).eps), 2.0**-36)
-    is_exact = (count == xp.floor(count)) & (present == xp.floor(present)) & (absent >= 0)
-    return xp.where(is_exact | (absent > rounding * count), absent, 0.0)
 
 
 def _product_error(a: Array, b: Array) -> Array:

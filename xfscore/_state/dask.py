@@ -26,7 +26,7 @@ from xfscore._core.arrays import HOST, Array, place_of, to_host
 from xfscore._core.threads import spans
 from xfscore._inputs import Batch, Features, lazy, leading_axes, many_targets, tables, vectors
 from xfscore._inputs.targets import Tally, Targets
-from xfscore._reductions.base import map_fields, moved_to
+from xfscore._reductions.base import alike, map_fields, moved_to
 from xfscore._state import state
 from xfscore._state.checks import check_memory
 from xfscore._state.settings import Settings
@@ -225,7 +225,8 @@ def _join_features(
         return place.xp.take(side_by_side, place.put(order, place.index), axis=-1)
 
     with place.computing():
-        templates = settings.reduction.zeros(HOST, 0, prod(shape))
+        no_rows = settings.reduction.zeros(HOST, 0, prod(shape))
+        templates, _ = alike(settings.reduction, no_rows, first.sums)
         sums = map_fields(joined, templates, *(moved_to(part.sums, place) for part in parts))
     return first._replace(sums=sums, features=first.features._replace(shape=shape))
 

@@ -17,7 +17,7 @@ from xfscore._core.arrays import Array, added_at, copied, place_of, put_rows, to
 from xfscore._inputs import Batch, Features, known_classes
 from xfscore._inputs.known_classes import BAD_WEIGHT, OTHER_CODES, UNKNOWN, KnownClasses
 from xfscore._inputs.targets import Tally
-from xfscore._reductions.base import Sums, map_fields, take_classes
+from xfscore._reductions.base import Sums, map_fields, ready_to_add, take_classes
 from xfscore._state.checks import check_memory, check_values
 from xfscore._state.settings import Settings
 from xfscore._state.snapshot import Snapshot
@@ -65,6 +65,7 @@ def add(
         earlier.backups.append(Backup(rows.codes, take_classes(sums, rows.codes)))
     else:
         sums = map_fields(copied, sums)
+    sums, rows = ready_to_add(settings.reduction, sums, rows)
     sums = _engines.add_in_place(engine, settings.reduction, X, rows, sums)
     weighted = batch.weights is not None
     added = batch.weights if weighted else X.place.xp.broadcast_to(earlier.one, rows.codes.shape)

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from xfscore._core.arrays import HOST, Array, Place, is_tensor, place_of
-from xfscore._reductions.base import Reduction, Sums, moved_to, take_columns
+from xfscore._reductions.base import Reduction, Sums, alike, moved_to, take_columns
 from xfscore._state.ranks import Ranks
 from xfscore._state.settings import Settings
 from xfscore._state.snapshot import Snapshot
@@ -55,12 +55,12 @@ def _as_field(cells: Array, shape: tuple[int, ...]) -> Array:
     return cells.flatten(0, 1)[: n_classes * d].view(n_classes, d, *between).movedim(1, -1)
 
 
-def _pool(reduction: Reduction, fields: list[Array]) -> list[Array]:
+def _pool(reduction: Reduction, total: Snapshot, fields: list[Array]) -> list[Array]:
     # NumPy adds the rows of every column in one order, so that identical columns stay tied.
     wire = place_of(fields[0])
     place = HOST if fields[0].is_cpu else wire
     with place.computing():
-        stacked = reduction.fields(*(field.movedim(1, -1) for field in fields))
+        stacked = total.sums._make(field.movedim(1, -1) for field in fields)
         pooled = reduction.pool(moved_to(stacked, place))
     return [field.movedim(-1, 0).contiguous() for field in moved_to(pooled, wire)]
 
@@ -70,6 +70,7 @@ def _exchange(
 ) -> list[Array]:
     """The cells of all ranks, pooled."""
     with ranks.together():
+        own = own and own._replace(sums=alike(reduction, own.sums, total.sums)[0])
         fields = _laid_out(own, total, ranks)
         # Each field is received into the one that was sent before it, if that has its shape.
         spares = {field.shape: ranks.torch.empty_like(field) for field in fields}
@@ -77,20 +78,21 @@ def _exchange(
         ranks.dist.all_to_all_single(spares[field.shape], field, group=ranks.group)
         fields[position], spares[field.shape] = spares[field.shape], field
     with ranks.together():
-        shares = _pool(reduction, fields)
+        shares = _pool(reduction, total, fields)
     for field, share in zip(fields, shares, strict=True):
         ranks.dist.all_gather(list(field), share, ranks.group)
     return fields
 
 
 def _fill(reduction: Reduction, total: Snapshot, fields: list[Array], place: Place) -> Sums:
-    widths = (field.shape[-1] for field in reduction.zeros(HOST, 0, prod(total.features.shape)))
+    no_rows, _ = alike(reduction, reduction.zeros(HOST, 0, prod(total.features.shape)), total.sums)
+    widths = (field.shape[-1] for field in no_rows)
     whole = (
         _as_field(cells, _cells(total, outline))[..., :width].contiguous()
         for cells, outline, width in zip(fields, total.sums, widths, strict=True)
     )
     with place.computing():
-        return moved_to(reduction.fields(*whole), place)
+        return moved_to(total.sums._make(whole), place)
 
 
 def all_reduce(

@@ -19,6 +19,7 @@ from xfscore._inputs.labels import normalized
 from xfscore._inputs.many_targets import stacked, unstacked
 from xfscore._inputs.targets import Tally, read_label
 from xfscore._reductions.base import Sums, moved_to, panels_of, take_classes, take_columns
+from xfscore._reductions.counts import Counts, estimate_absent
 from xfscore._state.literals import decode, encode
 from xfscore._state.settings import Settings
 from xfscore._state.snapshot import Snapshot
@@ -201,6 +202,8 @@ def _snapshot(
     classes, features = None if labels == [None] else labels, _features(metadata)
     settings.check_allowed(classes)
     templates = settings.reduction.zeros(HOST, 0, prod(features.shape))
+    if "absent" in arrays:
+        templates = settings.reduction.with_weights(templates)
     sums = templates._make(
         _array(arrays, _ARRAY_NAMES.get(name, name), (len(labels), *template.shape[1:]))
         for name, template in templates._asdict().items()
@@ -212,6 +215,9 @@ def _snapshot(
             _check_possible(settings, part, own_tally)
         elif own_tally.rows:
             raise ValueError("a target has rows but no classes")
+    if tally.weighted and isinstance(sums, Counts):
+        with HOST.computing():
+            sums = estimate_absent(sums)
     if len(set(labels)) == len(labels):
         return Snapshot(classes, sums, tally, features)
     # pandas' and NumPy's forms of a time with nanoseconds may have been saved as two classes.

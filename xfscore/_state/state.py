@@ -17,7 +17,15 @@ from xfscore._core.arrays import Array, Place, copied, place_of, put_rows, writa
 from xfscore._core.rows import Rows
 from xfscore._inputs import Batch, Features
 from xfscore._inputs.targets import Tally, Targets, unchecked_continuous
-from xfscore._reductions.base import Sums, map_fields, merge_by_panels, moved_to, take_classes
+from xfscore._reductions.base import (
+    Sums,
+    alike,
+    map_fields,
+    merge_by_panels,
+    moved_to,
+    ready_to_add,
+    take_classes,
+)
 from xfscore._state import deferred
 from xfscore._state.checks import check_memory, check_values
 from xfscore._state.class_index import ClassIndex
@@ -111,6 +119,10 @@ def add_targets(state: State, batch: Batch, targets: Targets, engine: _engines.E
     """The part of `add_batch` that follows the reading of the targets."""
     X, reduction = batch.X, state.settings.reduction
     state, slots = _with_classes(state, targets.classes, batch.features, X.place)
+    if state.sums is not None:
+        earlier, rows = ready_to_add(reduction, state.sums, targets.rows)
+        if earlier is not state.sums or rows is not targets.rows:
+            state, targets = state._replace(sums=earlier), targets._replace(rows=rows)
     if state.sums is None:
         sums = _engines.reduce(engine, reduction, X, targets.rows)
     elif slots is not None and (
@@ -157,7 +169,9 @@ def add_snapshot(state: State, part: Snapshot | None, place: Place | None = None
         if state.sums is None:
             sums = map_fields(copied, sums) if sums is part.sums else sums
         else:
-            earlier = state.sums if slots is None else take_classes(state.sums, slots)
+            earlier, sums = alike(state.settings.reduction, state.sums, sums)
+            state = state._replace(sums=earlier)
+            earlier = earlier if slots is None else take_classes(earlier, slots)
             sums = merge_by_panels(state.settings.reduction, earlier, sums)
     return _patched(state, slots, sums, part.tally, part.y_offset)
 
@@ -235,8 +249,9 @@ def _with_classes(
     if needed > capacity:
         # Spare rows keep the copying at a constant cost for each new class.
         spare = max(needed - capacity, capacity // 2)
-        zeros = state.settings.reduction.zeros(place, spare, sums[-1].shape[-1])
-        sums = map_fields(lambda *parts: place.xp.concat(parts), sums, zeros)
+        reduction = state.settings.reduction
+        zeros = reduction.zeros(place, spare, sums[-1].shape[-1])
+        sums = map_fields(lambda *parts: place.xp.concat(parts), *alike(reduction, sums, zeros))
     state = state._replace(class_index=index, features=features, sums=sums)
     return state, _slot_array(slots, sums, place)
 

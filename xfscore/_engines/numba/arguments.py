@@ -6,38 +6,46 @@ import numpy as np
 
 from xfscore._core.rows import Rows
 from xfscore._reductions.base import Reduction
-from xfscore._reductions.comoments import ComomentReduction
-from xfscore._reductions.counts import CountReduction
-from xfscore._reductions.moments import MomentReduction
+from xfscore._reductions.comoments import ComomentReduction, Comoments
+from xfscore._reductions.counts import CountReduction, Counts, WeightedCounts
+from xfscore._reductions.moments import MomentReduction, Moments
 
 # Entries that are worth waking another thread for.
 TASK_ENTRIES = 1 << 19
 
-_ABSENT = np.empty(0)
-_PAIRED_AND_COUNTING: dict[type[Reduction], tuple[bool, bool]] = {
-    MomentReduction: (False, False),
-    ComomentReduction: (True, False),
-    CountReduction: (False, True),
+# The kinds of reduction. They are numbers, which the compiler can compare.
+MOMENTS, COMOMENTS, COUNTS = range(3)
+
+_KINDS: dict[type[Reduction], int] = {
+    MomentReduction: MOMENTS,
+    ComomentReduction: COMOMENTS,
+    CountReduction: COUNTS,
 }
+_NOT_GIVEN = np.empty(0)
 
 
 class Variant(NamedTuple):
     """What is compiled into a kernel."""
 
-    paired: bool
-    counting: bool
+    kind: int
     weighted: bool
     omit: bool
 
+    @classmethod
+    def of(cls, reduction: Reduction, rows: Rows) -> "Variant":
+        return cls(_KINDS[type(reduction)], rows.weights is not None, reduction.omit)
 
-def variant(reduction: Reduction, rows: Rows) -> Variant:
-    return Variant(*_PAIRED_AND_COUNTING[type(reduction)], rows.weights is not None, reduction.omit)
+    @property
+    def n_fields(self) -> int:
+        if self.kind == COUNTS:
+            return len(WeightedCounts._fields if self.weighted else Counts._fields)
+        return len(Comoments._fields if self.kind == COMOMENTS else Moments._fields)
 
 
 def row_arrays(rows: Rows) -> list[np.ndarray]:
-    """The codes, weights and targets. An empty array stands for one that is absent."""
+    """The codes, weights and targets. An empty array stands for one that is not given."""
     arrays = rows.codes, rows.weights, rows.target
-    return [_ABSENT if array is None else np.ascontiguousarray(array) for array in arrays]
+    return [_NOT_GIVEN if array is None else np.ascontiguousarray(array) for array in arrays]
 
 
 def power_of_two(most: float) -> int:

@@ -11,120 +11,145 @@ import numpy as np
 
 from xfscore._core.arrays import Array
 from xfscore._engines.numba import simd
+from xfscore._engines.numba.arguments import COMOMENTS, COUNTS
 from xfscore._engines.numba.compiler import inlined
 from xfscore._engines.numba.simd import LANES, VECTOR_BYTES, load, multiply_add, splat, store, where
 
-COUNT, SHIFT, LINEAR, SQUARE, Y_SHIFT, Y_LINEAR, Y_SQUARE, CROSS = range(
+# Where the fields lie in a cell, in bytes. Counts have others in the fourth and fifth place.
+COUNT, SHIFT, SUM_Z, SUM_Z2, Y_SHIFT, Y_SUM_Z, Y_SUM_Z2, CROSS = range(
     0, 8 * VECTOR_BYTES, VECTOR_BYTES
 )
-# Each move gains about 16 digits, so this many span the whole range of float64.
-MOVES = 40
+PRESENT, ABSENT = SUM_Z2, Y_SHIFT
+# Each move of a shift gains about 16 digits, so this many span the whole range of float64.
+MOST_MOVES = 40
+# From this many rows on, a shift has to stay closer to the mean, lest rounding errors pile up.
+MANY_ROWS = 64**2
+CACHE_LINE = 64
 
 
 @inlined
-def long_sum(weights: Array) -> Any:
-    """The count from which a sum is long: that of 4096 rows, judged by the first weights."""
+def weight_of_many_rows(weights: Array) -> Any:
+    """The weight of ``MANY_ROWS`` rows, judged by the largest of the first weights."""
     largest = 0.0
     for row in range(len(weights)):
         largest = max(largest, weights[row])
         if row >= 64 and largest > 0:
             break
-    return splat(4096 * (largest if len(weights) else 1.0))
+    return splat(MANY_ROWS * (largest if len(weights) else 1.0))
 
 
 @inlined
-def _far(count: Any, linear: Any, square: Any, long: Any) -> Any:
+def _is_far(count: Any, sum_z: Any, sum_z2: Any, many_rows: Any) -> Any:
     """Lanes whose shift lies over 4 deviations, or over 64 standard errors, from the mean.
 
     The first would cancel digits of the variance. The second would let rounding errors pile up in
-    ``linear``, where values repeat.
+    ``sum_z``, where values repeat.
     """
-    limit = splat(0.9375) * count
-    return linear * linear > where(limit > long, long, limit) * square
+    limit = splat(1 - 1 / 4**2) * count
+    return sum_z * sum_z > where(limit > many_rows, many_rows, limit) * sum_z2
 
 
 @inlined
-def _far_count(count: Any, linear: Any, shift: Any, z: Any, long: Any) -> Any:
-    """Like ``_far``, with the latest difference z and the noise of counts for the variance."""
-    slack = where(count > long, splat(16.0), splat(2.0**20)) + simd.absolute(shift)
-    return linear * linear > count * count * multiply_add(z * z, splat(1 / 16), slack)
+def _is_far_for_counts(count: Any, sum_z: Any, shift: Any, z: Any, many_rows: Any) -> Any:
+    """Lanes whose shift lies further from the mean than a tolerance.
+
+    Counts have no sum of squares. Their variance is guessed from the latest difference z, and from
+    the shift, which would be that of Poisson counts.
+    """
+    least_variance = where(count > many_rows, splat(4.0**2), splat(1024.0**2))
+    squared_tolerance = multiply_add(z * z, splat(1 / 4**2), least_variance + simd.absolute(shift))
+    return sum_z * sum_z > count * count * squared_tolerance
 
 
 @inlined
-def _move(cell: int, at: int, wanted: Any, counting: bool) -> Any:
-    """Restates the cell's sums, whose shift is at offset ``at``, around another shift."""
-    step, linear = wanted - load(cell + at), load(cell + at + VECTOR_BYTES)
-    moved = linear - load(cell + COUNT) * step
-    store(cell + at, wanted)
-    store(cell + at + VECTOR_BYTES, moved)
-    if not counting:
-        square = cell + at + 2 * VECTOR_BYTES
-        store(square, load(square) - step * (linear + moved))
+def _move_shift(cell: int, field: int, new_shift: Any, has_squares: bool) -> Any:
+    """Restates the sums that follow ``field``, SHIFT or Y_SHIFT. Returns how far the shift went."""
+    step, sum_z = new_shift - load(cell + field), load(cell + field + (SUM_Z - SHIFT))
+    new_sum_z = sum_z - load(cell + COUNT) * step
+    store(cell + field, new_shift)
+    store(cell + field + (SUM_Z - SHIFT), new_sum_z)
+    if has_squares:
+        squares = cell + field + (SUM_Z2 - SHIFT)
+        store(squares, load(squares) - step * (sum_z + new_sum_z))
     return step
 
 
 @inlined
 def add(
     cell: int, source: int, stride: int, lanes: int, order: Array, first: int, size: int,
-    weights: Array, long: Any, target: Array, dtype: str, variant: Any, listed: bool, ahead: int,
-    listed_ahead: bool,
+    weights: Array, many_rows: Any, target: Array, dtype: str, variant: Any, follow_order: bool,
+    ahead: int, prefetch_in_order: bool,
 ) -> None:  # fmt: skip
-    """Adds rows ``first`` to ``first + size``, or those that ``order`` lists there, to a cell.
+    """Adds ``size`` rows from ``first`` on to a cell: those of X, or those that ``order`` lists.
 
-    The prefetch runs ``ahead`` rows on, in the list or in memory. For counts, ``square`` stands for
-    the field in its place, ``present``.
+    Row r lies at the address ``source + r * stride``. The prefetch runs ``ahead`` rows on, in
+    ``order`` or in memory. Sums that a variant does not store are dropped by the compiler.
     """
-    paired, counting, weighted, omit = variant
+    kind, weighted, omit = variant
     zero, moves = splat(0.0), 0
     while True:
-        shift, y_shift = load(cell + SHIFT), load(cell + Y_SHIFT) if paired else zero
-        z = count = linear = square = y_linear = y_square = cross = splat(-0.0)
+        shift, y_shift = load(cell + SHIFT), load(cell + Y_SHIFT) if kind == COMOMENTS else zero
+        # Adding to -0.0 changes no number, so that the compiler can drop the first addition.
+        z = count = sum_z = sum_z2 = present = absent = y_sum_z = y_sum_z2 = cross = splat(-0.0)
         for position in range(first, first + size):
-            row = order[np.uint64(position)] if listed else position
-            later = order[np.uint64(position + ahead)] if listed_ahead else position + ahead
+            row = order[np.uint64(position)] if follow_order else position
+            later = order[np.uint64(position + ahead)] if prefetch_in_order else position + ahead
             simd.prefetch(source + later * stride)
             x = simd.fetch(source + row * stride, lanes, dtype)
             w = splat(weights[np.uint64(row)] if weighted else 1.0)
             z = where(x == x, x - shift, zero) if omit else x - shift
             count = count + (where(x == x, w, zero) if omit else w)
-            linear = linear + w * z
-            if counting:
-                square = square + where(x > zero, w, where(zero > x, splat(-np.inf), zero))
+            sum_z = sum_z + w * z
+            if kind == COUNTS:
+                present = present + where(x > zero, w, where(zero > x, splat(-np.inf), zero))
+                absent = absent + where(x == zero, w, zero)
             else:
-                square = multiply_add(w * z, z, square)
-            if paired:
-                t = splat(target[np.uint64(row)]) - y_shift
-                t = where(x == x, t, zero) if omit else t
-                y_linear, y_square = y_linear + w * t, multiply_add(w * t, t, y_square)
-                cross = multiply_add(w * z, t, cross)
+                sum_z2 = multiply_add(w * z, z, sum_z2)
+            if kind == COMOMENTS:
+                y_z = splat(target[np.uint64(row)]) - y_shift
+                y_z = where(x == x, y_z, zero) if omit else y_z
+                y_sum_z, y_sum_z2 = y_sum_z + w * y_z, multiply_add(w * y_z, y_z, y_sum_z2)
+                cross = multiply_add(w * z, y_z, cross)
+
         count = load(cell + COUNT) + (count if weighted or omit else splat(size))
-        linear, square = load(cell + LINEAR) + linear, load(cell + SQUARE) + square
-        if counting:
-            far = y_far = _far_count(count, linear, shift, z, long)
+        sum_z = load(cell + SUM_Z) + sum_z
+        if kind == COUNTS:
+            is_far = y_is_far = _is_far_for_counts(count, sum_z, shift, z, many_rows)
         else:
-            far = y_far = _far(count, linear, square, long)
-        if paired:
-            y_linear, y_square = load(cell + Y_LINEAR) + y_linear, load(cell + Y_SQUARE) + y_square
-            y_far = _far(count, y_linear, y_square, long)
-        if not simd.any_lane(far | y_far):
+            sum_z2 = load(cell + SUM_Z2) + sum_z2
+            is_far = y_is_far = _is_far(count, sum_z, sum_z2, many_rows)
+        if kind == COMOMENTS:
+            y_sum_z, y_sum_z2 = load(cell + Y_SUM_Z) + y_sum_z, load(cell + Y_SUM_Z2) + y_sum_z2
+            y_is_far = _is_far(count, y_sum_z, y_sum_z2, many_rows)
+        if not simd.any_lane(is_far | y_is_far):
             break
-        mean = simd.floor(shift + linear / count) if counting else shift + linear / count
-        mean = where(far, mean, shift)
-        y_mean = where(y_far, y_shift + y_linear / count, y_shift) if paired else y_shift
-        if moves == MOVES or not simd.any_lane((mean != shift) | (y_mean != y_shift)):
+
+        # The cell still holds the earlier rows only. They are restated, and these are added again.
+        mean = simd.floor(shift + sum_z / count) if kind == COUNTS else shift + sum_z / count
+        new_shift, new_y_shift = where(is_far, mean, shift), y_shift
+        if kind == COMOMENTS:
+            new_y_shift = where(y_is_far, y_shift + y_sum_z / count, y_shift)
+        would_move = simd.any_lane((new_shift != shift) | (new_y_shift != y_shift))
+        if moves == MOST_MOVES or not would_move:
             break
         moves += 1
-        step = _move(cell, SHIFT, mean, counting)
-        if paired:
-            cross = load(cell + CROSS) - step * load(cell + Y_LINEAR)
-            step = _move(cell, Y_SHIFT, y_mean, False)
-            store(cell + CROSS, cross - step * load(cell + LINEAR))
+        step = _move_shift(cell, SHIFT, new_shift, kind != COUNTS)
+        if kind == COMOMENTS:
+            cross = load(cell + CROSS) - step * load(cell + Y_SUM_Z)
+            y_step = _move_shift(cell, Y_SHIFT, new_y_shift, True)
+            store(cell + CROSS, cross - y_step * load(cell + SUM_Z))
+
     store(cell + COUNT, count)
-    store(cell + LINEAR, linear)
-    store(cell + SQUARE, square)
-    if paired:
-        store(cell + Y_LINEAR, y_linear)
-        store(cell + Y_SQUARE, y_square)
+    store(cell + SUM_Z, sum_z)
+    if kind == COUNTS:
+        store(cell + PRESENT, load(cell + PRESENT) + present)
+        if weighted:
+            store(cell + ABSENT, load(cell + ABSENT) + absent)
+    else:
+        store(cell + SUM_Z2, sum_z2)
+    if kind == COMOMENTS:
+        store(cell + Y_SUM_Z, y_sum_z)
+        store(cell + Y_SUM_Z2, y_sum_z2)
         store(cell + CROSS, load(cell + CROSS) + cross)
 
 
@@ -138,38 +163,46 @@ def addresses(sums: Any, table: Array) -> Array:
 
 
 @inlined
+def _address(fields: Array, field: int, code: int) -> int:
+    """Where a class's row of a field starts."""
+    return fields[field, 0] + code * fields[field, 1]
+
+
+@inlined
 def stage(
-    fields: Array, code: int, left: int, width: int, cells: int, omit: bool, soon: int
+    fields: Array, code: int, left: int, width: int, cells: int, omit: bool, next_code: int
 ) -> None:
-    """Copies some columns of a class's sums into cells, and prefetches those of class ``soon``."""
-    count = simd.peek(fields[0, 0] + code * fields[0, 1])
+    """Copies some columns of a class's sums into cells, and prefetches those of the next class."""
+    shared_count = simd.peek(_address(fields, 0, code))
     for field in range(len(fields)):
-        row, step = fields[field, 0] + code * fields[field, 1] + 8 * left, fields[field, 1]
+        offset, row = field * VECTOR_BYTES, _address(fields, field, code) + 8 * left
+        next_row = _address(fields, field, next_code) + 8 * left
         for column in range(0, width, LANES):
             # An empty class is not read: a read before the first write faults a page in twice.
-            if not omit and (count == 0 or field == 0):
-                value = splat(count)
+            if not omit and (shared_count == 0 or offset == COUNT):
+                value = splat(shared_count)
             else:
                 value = simd.fetch(row + 8 * column, width - column, "float64")
-                simd.prefetch(row + 8 * column + (soon - code) * step)
-                simd.prefetch(row + 8 * column + (soon - code) * step + 64)
-            store(cells + 8 * column * len(fields) + field * VECTOR_BYTES, value)
+                simd.prefetch(next_row + 8 * column)
+                simd.prefetch(next_row + 8 * column + CACHE_LINE)
+            store(cells + 8 * column * len(fields) + offset, value)
 
 
 @inlined
 def unstage(
-    fields: Array, code: int, left: int, width: int, cells: int, omit: bool, last: bool
+    fields: Array, code: int, left: int, width: int, cells: int, omit: bool, is_last: bool
 ) -> None:
-    filled = simd.peek(fields[0, 0] + code * fields[0, 1]) > 0
+    """Copies cells back into some columns of a class's sums; ``is_last`` for its last columns."""
+    may_have_shifts = omit or simd.peek(_address(fields, 0, code)) > 0
     # A count that all columns share must keep its old value until the last of them is done.
-    if last and not omit:
-        simd.store_first(fields[0, 0] + code * fields[0, 1], 1, load(cells))
+    if is_last and not omit:
+        simd.store_first(_address(fields, 0, code), 1, load(cells + COUNT))
     for field in range(0 if omit else 1, len(fields)):
-        row = fields[field, 0] + code * fields[field, 1] + 8 * left
+        offset, row = field * VECTOR_BYTES, _address(fields, field, code) + 8 * left
         for column in range(0, width, LANES):
-            value = load(cells + 8 * column * len(fields) + field * VECTOR_BYTES)
+            value, old = load(cells + 8 * column * len(fields) + offset), splat(0.0)
+            if offset == SHIFT and may_have_shifts:
+                old = simd.fetch(row + 8 * column, width - column, "float64")
             # Shifts seldom move, and memory that is not written need not be written back.
-            known = field == 1 and (filled or omit)
-            old = simd.fetch(row + 8 * column, width - column, "float64") if known else splat(0.0)
-            if field != 1 or simd.any_lane(value != old):
+            if offset != SHIFT or simd.any_lane(value != old):
                 simd.store_first(row + 8 * column, width - column, value)

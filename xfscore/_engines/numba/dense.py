@@ -1,4 +1,7 @@
-"""The Numba kernels for dense X: one pass, in the order of the classes or in that of the rows."""
+"""The Numba kernels for dense X: one pass, in the order of the classes or in that of the rows.
+
+Indices are made unsigned wherever speed matters, which spares Numba's test for negative ones.
+"""
 
 from collections.abc import Callable
 from functools import cache
@@ -9,6 +12,8 @@ from numba import from_dtype, types
 
 from xfscore._core.arrays import Array
 from xfscore._engines.numba import cells, simd
+from xfscore._engines.numba.arguments import Variant
+from xfscore._engines.numba.cells import CACHE_LINE
 from xfscore._engines.numba.compiler import compiled, inlined, reading
 from xfscore._engines.numba.simd import LANES
 
@@ -24,6 +29,8 @@ SORTED_ROWS, PACKED_ROWS = 1 << 15, 512
 PACKED_BYTES = PACKED_ROWS * LANES * 8
 # The most rows by which a prefetch runs ahead in class order, and those in row order.
 AHEAD, ROWS_AHEAD = 64, 32
+# The bytes by which it runs ahead along a column, and in class order if rows are short.
+BYTES_AHEAD, PAGE = 512, 4096
 # Entries at the start of the index scratch that hold the addresses of the fields.
 ADDRESSES = 16
 
@@ -33,11 +40,11 @@ def _sort_rows(codes: Array, top: int, bottom: int, ends: Array, order: Array) -
     """Lists the rows by class; ``ends`` gets where each class ends in that list."""
     classes = np.uint64(len(ends))
     if classes == 1:
-        listed = 0
-        for row in range(top, bottom):
-            order[np.uint64(listed)] = row
-            listed += codes[np.uint64(row)] == 0
-        ends[0] = listed
+        n_kept = 0
+        for row in range(top, bottom):  # Without a branch: a skipped row is overwritten.
+            order[np.uint64(n_kept)] = row
+            n_kept += codes[np.uint64(row)] == 0
+        ends[0] = n_kept
         return
     for code in range(classes):
         ends[code] = 0
@@ -56,78 +63,98 @@ def _sort_rows(codes: Array, top: int, bottom: int, ends: Array, order: Array) -
 
 @inlined
 def _pack(
-    columns: Array, top: int, bottom: int, down: int, size: int, packed: int, dtype: str
+    columns: Array, top: int, bottom: int, row_stride: int, itemsize: int, packed: int, dtype: str
 ) -> None:
-    """Copies rows of the ``LANES`` columns at these addresses, whose items have ``size`` bytes."""
+    """Copies some rows of the ``LANES`` columns at these addresses to ``packed``, row by row."""
     done = top
-    while down == size and done + LANES <= bottom:
-        target = packed + (done - top) * LANES * size
-        simd.transpose(columns.ctypes.data, done * down, target, dtype)
+    while row_stride == itemsize and done + LANES <= bottom:
+        target = packed + (done - top) * LANES * itemsize
+        simd.transpose(columns.ctypes.data, done * row_stride, target, dtype)
         for lane in range(LANES):
-            simd.prefetch(columns[lane] + done * down + 512)
-            if size == 8:
-                simd.prefetch(columns[lane] + done * down + 576)
+            simd.prefetch(columns[lane] + done * row_stride + BYTES_AHEAD)
+            if itemsize * LANES > CACHE_LINE:
+                simd.prefetch(columns[lane] + done * row_stride + BYTES_AHEAD + CACHE_LINE)
         done += LANES
     for row in range(done, bottom):
         for lane in range(LANES):
-            target = packed + ((row - top) * LANES + lane) * size
-            simd.copy_value(columns[lane] + row * down, target, dtype)
+            target = packed + ((row - top) * LANES + lane) * itemsize
+            simd.copy_value(columns[lane] + row * row_stride, target, dtype)
+
+
+@inlined
+def _first_cache_line(scratch: Array) -> Any:
+    return (np.int64(scratch.ctypes.data) + CACHE_LINE - 1) & -CACHE_LINE
+
+
+def scratch_for(
+    order: Order, n: int, classes: int, panel: int, n_fields: int
+) -> tuple[Array, Array]:
+    """The ``scratch`` and ``indices`` of one call of a kernel."""
+    class_bytes = 8 * n_fields * panel
+    if order == "class":
+        n_bytes, n_indices = class_bytes, classes + min(n, SORTED_ROWS) + AHEAD
+    else:
+        n_bytes, n_indices = PACKED_BYTES + classes * class_bytes, LANES
+    if order == "chunk":
+        n_indices += n + (n // PACKED_ROWS + 1) * classes
+    indices = np.empty(ADDRESSES + n_indices, np.int64)
+    indices[0] = 0
+    return np.empty(n_bytes + CACHE_LINE, np.uint8), indices
 
 
 @cache
 def kernel(
-    dtype: str, stored: np.dtype[Any], paired: bool, counting: bool, weighted: bool, omit: bool,
-    order: Order,
-) -> Callable[..., None]:  # fmt: skip
+    dtype: str, stored: np.dtype[Any], variant: Variant, order: Order
+) -> Callable[..., None]:
     """The kernel for one variant. It adds X to the sums in place, ``panel`` columns at a time.
 
     ``starts`` is empty for columns that are adjacent in memory. For others it holds the address
     of each, X gives only the stride and the number of the rows, and the panel is ``LANES``.
     """
-    variant, grouped = (paired, counting, weighted, omit), order == "chunk"
-    field_count, itemsize = 8 if paired else 4, stored.itemsize
-    column_bytes = 8 * field_count
+    # Plain values, which Numba takes as constants.
+    options, omit, sorts_chunks = tuple(variant), variant.omit, order == "chunk"
+    itemsize, column_bytes = stored.itemsize, 8 * variant.n_fields
 
     def in_class_order(X, starts, codes, weights, target, sums, panel, scratch, indices):  # type: ignore[no-untyped-def]
         if indices[0]:  # An earlier run with this scratch has left an address there.
             return
         (n, d), classes, stride = X.shape, len(sums[0]), X.strides[0]
-        fields, staged = cells.addresses(sums, indices), (np.int64(scratch.ctypes.data) + 63) & -64
-        ends, listed = indices[ADDRESSES : ADDRESSES + classes], indices[ADDRESSES + classes :]
-        long = cells.long_sum(weights)
-        ahead = min(max(4096 // (d * itemsize), GROUP), AHEAD)
+        fields, staged = cells.addresses(sums, indices), _first_cache_line(scratch)
+        ends, by_class = indices[ADDRESSES : ADDRESSES + classes], indices[ADDRESSES + classes :]
+        many_rows = cells.weight_of_many_rows(weights)
+        ahead = min(max(PAGE // (d * itemsize), GROUP), AHEAD)
         for top in range(0, n, SORTED_ROWS):
-            _sort_rows(codes, top, min(top + SORTED_ROWS, n), ends, listed)
+            _sort_rows(codes, top, min(top + SORTED_ROWS, n), ends, by_class)
             start = 0
             while start < ends[-1]:
-                code = codes[listed[start]]
+                code = codes[by_class[start]]
                 end = ends[code]
-                soon = codes[listed[min(end, ends[-1] - 1)]]
+                next_code = codes[by_class[min(end, ends[-1] - 1)]]
                 for left in range(0, d, panel):
                     width = min(panel, d - left)
-                    cells.stage(fields, code, left, width, staged, omit, soon)
+                    cells.stage(fields, code, left, width, staged, omit, next_code)
                     for first in range(start, end, GROUP):
                         for column in range(0, width, LANES):
                             source = np.int64(X.ctypes.data) + (left + column) * itemsize
                             cells.add(
                                 staged + column * column_bytes, source, stride, width - column,
-                                listed, first, min(GROUP, end - first), weights, long, target,
-                                dtype, variant, True, ahead, True,
+                                by_class, first, min(GROUP, end - first), weights, many_rows,
+                                target, dtype, options, True, ahead, True,
                             )  # fmt: skip
                     cells.unstage(fields, code, left, width, staged, omit, left + width == d)
                 start = end
 
     def in_row_order(X, starts, codes, weights, target, sums, panel, scratch, indices):  # type: ignore[no-untyped-def]
-        n, (classes, d), class_bytes = len(X), sums[1].shape, panel * column_bytes
-        fields, packed = cells.addresses(sums, indices), (np.int64(scratch.ctypes.data) + 63) & -64
+        n, (classes, d), class_bytes = len(X), sums[-1].shape, panel * column_bytes
+        fields, packed = cells.addresses(sums, indices), _first_cache_line(scratch)
         staged, columns = packed + PACKED_BYTES, indices[ADDRESSES : ADDRESSES + LANES]
-        long = cells.long_sum(weights)
-        chunks = -(-n // PACKED_ROWS) if grouped else 0
+        many_rows = cells.weight_of_many_rows(weights)
+        chunks = -(-n // PACKED_ROWS) if sorts_chunks else 0
         ends = indices[ADDRESSES + LANES :][: chunks * classes].reshape(chunks, classes)
-        listed = indices[ADDRESSES + LANES + chunks * classes :]
+        by_class = indices[ADDRESSES + LANES + chunks * classes :]
         for chunk in range(chunks):
             top = chunk * PACKED_ROWS
-            _sort_rows(codes, top, min(top + PACKED_ROWS, n), ends[chunk], listed[top:])
+            _sort_rows(codes, top, min(top + PACKED_ROWS, n), ends[chunk], by_class[top:])
         for left in range(0, d, panel):
             width = min(panel, d - left)
             for lane in range(LANES if len(starts) else 0):
@@ -135,38 +162,40 @@ def kernel(
             for code in range(classes):
                 cells.stage(fields, code, left, width, staged + code * class_bytes, omit, code)
             for top in range(0, n, PACKED_ROWS):
-                bottom = min(top + PACKED_ROWS, n)
+                chunk, bottom = top // PACKED_ROWS, min(top + PACKED_ROWS, n)
                 source, stride = np.int64(X.ctypes.data) + left * itemsize, X.strides[0]
                 if len(starts):
                     _pack(columns, top, bottom, stride, itemsize, packed, dtype)
                     source, stride = packed - top * LANES * itemsize, LANES * itemsize
-                first = top
-                while first < (top + ends[top // PACKED_ROWS, -1] if grouped else bottom):
-                    code, size = codes[np.uint64(listed[first] if grouped else first)], 1
-                    if grouped:
-                        size = min(GROUP, top + ends[top // PACKED_ROWS, code] - first)
-                    if np.uint64(code) < np.uint64(classes):
+                first, stop = top, top + ends[chunk, -1] if sorts_chunks else bottom
+                while first < stop:
+                    if sorts_chunks:
+                        code = codes[np.uint64(by_class[first])]
+                        size = min(GROUP, top + ends[chunk, code] - first)
+                    else:
+                        code, size = codes[np.uint64(first)], 1
+                    if np.uint64(code) < np.uint64(classes):  # Unsigned, -1 is the largest code.
                         for column in range(0, width, LANES):
                             cells.add(
                                 staged + code * class_bytes + column * column_bytes,
-                                source + column * itemsize, stride, width - column, listed, first,
-                                size, weights, long, target, dtype, variant, grouped, ROWS_AHEAD,
-                                False,
+                                source + column * itemsize, stride, width - column, by_class,
+                                first, size, weights, many_rows, target, dtype, options,
+                                sorts_chunks, ROWS_AHEAD, False,
                             )  # fmt: skip
                     first += size
             for code in range(classes):
-                at = staged + code * class_bytes
-                cells.unstage(fields, code, left, width, at, omit, left + width == d)
+                own_cells = staged + code * class_bytes
+                cells.unstage(fields, code, left, width, own_cells, omit, left + width == d)
 
     return compiled(
         in_class_order if order == "class" else in_row_order,
-        (dtype, *map(int, (*variant, grouped))),
+        (dtype, *map(int, (*variant, sorts_chunks))),
         reading(from_dtype(stored), 2, "A"),
         reading(types.int64),
         reading(types.int64),
         reading(types.float64),
         reading(types.float64),
-        types.UniTuple(types.float64[:, :], field_count),
+        types.UniTuple(types.float64[:, :], variant.n_fields),
         types.int64,
         types.uint8[::1],
         types.int64[::1],

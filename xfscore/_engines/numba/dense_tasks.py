@@ -15,7 +15,7 @@ from xfscore._core.matrix import BLOCK_ENTRIES, Dense, joined
 from xfscore._core.rows import Rows
 from xfscore._core.threads import get_num_threads, run_all, spans
 from xfscore._engines.numba import dense
-from xfscore._engines.numba.arguments import TASK_ENTRIES, power_of_two, row_arrays, variant
+from xfscore._engines.numba.arguments import TASK_ENTRIES, Variant, power_of_two, row_arrays
 from xfscore._engines.numba.simd import LANES
 from xfscore._reductions.base import Reduction, Sums, map_fields, take_columns
 
@@ -23,6 +23,18 @@ from xfscore._reductions.base import Reduction, Sums, map_fields, take_columns
 PANEL = 512
 # Row parts that are under way together, so that their memory does not grow with the rows.
 WAVE = 8
+# Rows that are added to the same sums one after another, where merging more parts is cheap.
+LONGEST_SUM = 1 << 18
+# Rows of each class in a part, beside which merging costs nothing, and less than a thread gains.
+CHEAP_MERGE_ROWS, BEARABLE_MERGE_ROWS = 2048, 16
+# Rows of each class in a copied block that repay the staging of its sums.
+STAGING_ROWS = 32
+# The columns of a task on row-major X, and the most where its blocks are copied.
+NARROWEST_TASK, WIDEST_TASK, WIDEST_COPY = PANEL // 4, 32 * PANEL, 8 * PANEL
+# Short rows are read as they come. So are medium ones, if the sums have few enough cells.
+SHORT_ROW, MEDIUM_ROW, STAGED_CELLS = 48, 256, 4096
+# Up to this many classes, a sorted chunk has enough rows of each to add them in groups.
+CHUNK_CLASSES = 32
 
 _ADJACENT = np.empty(0, np.int64)
 
@@ -45,36 +57,32 @@ def _prepare(
                 X = np.ascontiguousarray(X)
             else:
                 starts = X.ctypes.data + X.strides[1] * np.arange(d)
-    name, n = "bfloat16" if X.dtype == BFLOAT16 else _name(X.dtype), len(X)
+    name = "bfloat16" if X.dtype == BFLOAT16 else _name(X.dtype)
     X = X.view(np.uint16) if name in ("float16", "bfloat16") else X
-    panel = LANES if len(starts) else min(-(-d // LANES) * LANES, PANEL)
-    staged = 8 * len(reduction.fields._fields) * panel
-    if order == "class":
-        scratch, indices = staged, classes + min(n, dense.SORTED_ROWS) + dense.AHEAD
-    else:
-        scratch = dense.PACKED_BYTES + classes * staged
-        indices = LANES + (n + (n // dense.PACKED_ROWS + 1) * classes if order == "chunk" else 0)
-    kernel = dense.kernel(name, X.dtype, *variant(reduction, rows), order)
-    staging, index_scratch = (
-        np.empty(scratch + 64, np.uint8),
-        np.empty(dense.ADDRESSES + indices, np.int64),
-    )
-    index_scratch[0] = 0
+    panel = LANES if len(starts) else min(_whole_lanes(d), PANEL)
+    variant = Variant.of(reduction, rows)
+    kernel = dense.kernel(name, X.dtype, variant, order)
+    scratch = dense.scratch_for(order, len(X), classes, panel, variant.n_fields)
 
     def add_once(sums: Sums) -> Sums:
-        kernel(X, starts, *row_arrays(rows), tuple(sums), panel, staging, index_scratch)
+        kernel(X, starts, *row_arrays(rows), tuple(sums), panel, *scratch)
         return sums
 
     return add_once
 
 
+def _whole_lanes(columns: int) -> int:
+    return max(-(-columns // LANES), 1) * LANES
+
+
 def _order(X: Dense, classes: int) -> dense.Order:
     n, d = X.shape
-    if n < classes or not (
-        X.by_column or d <= 48 or (classes > 1 and classes * d <= 4096 and d < 256)
-    ):
+    all_sums_stay_in_cache = classes > 1 and classes * d <= STAGED_CELLS and d < MEDIUM_ROW
+    rows_are_cheap_to_jump_between = not (X.by_column or d <= SHORT_ROW or all_sums_stay_in_cache)
+    if n < classes or rows_are_cheap_to_jump_between:
         return "class"
-    return "chunk" if classes == 1 or (X.by_column and classes <= 32 and d >= 4 * LANES) else "row"
+    one_sort_serves_many_columns = X.by_column and classes <= CHUNK_CLASSES and d >= 4 * LANES
+    return "chunk" if classes == 1 or one_sort_serves_many_columns else "row"
 
 
 def _name(dtype: np.dtype) -> str:  # type: ignore[type-arg]
@@ -87,32 +95,33 @@ def _row_parts(X: Dense, classes: int, by_class: bool) -> int:
     """How many parts of the rows get sums of their own, which then have to be merged."""
     n, d = X.shape
     # Parts balance the threads, though columns that lie apart are better shared out themselves.
-    # They also bound the length of each sum.
-    balanced = 1 if X.by_column and X.divisible else min(n * d / (4 * TASK_ENTRIES), WAVE)
-    wanted = max(balanced, n / (1 << 18))
-    cheap = min(n / (classes * 2048), wanted)
+    for_balance = 1 if X.by_column and X.divisible else min(n * d / (4 * TASK_ENTRIES), WAVE)
+    for_accuracy = n / LONGEST_SUM
+    parts = min(max(for_balance, for_accuracy), n / (classes * CHEAP_MERGE_ROWS))
     # Columns that cannot be shared out leave the rows as the only work for a second thread.
-    undivided = not X.divisible or d < (2 * LANES if X.by_column and not by_class else PANEL)
-    needed = min(n / (classes * 16), n * max(d, LANES) / TASK_ENTRIES, 2) if undivided else 1
-    return power_of_two(max(cheap, needed))
+    fewest_to_share = 2 * LANES if X.by_column and not by_class else PANEL
+    if not X.divisible or d < fewest_to_share:
+        worthwhile = min(n / (classes * BEARABLE_MERGE_ROWS), n * max(d, LANES) / TASK_ENTRIES)
+        parts = max(parts, min(worthwhile, 2))
+    return power_of_two(parts)
 
 
 def _width(X: Dense, classes: int, parts: int, height: int) -> int:
-    """The columns of a task."""
+    """The columns of a task, for row parts of ``height`` rows."""
     n, d = X.shape
     if not X.divisible:
         return d
-    if X.view is None:
-        # A block must have rows enough to repay the staging of its classes.
-        width = BLOCK_ENTRIES // (height if X.by_column else min(height, 32 * classes))
-        width = width if X.by_column else min(max(width, PANEL // 4), 8 * PANEL)
+    if X.view is None and X.by_column:
+        width = BLOCK_ENTRIES // height
+    elif X.view is None:
+        width = BLOCK_ENTRIES // min(height, STAGING_ROWS * classes)
+        width = min(max(width, NARROWEST_TASK), WIDEST_COPY)
     else:
-        tasks = min(
-            -(-get_num_threads() * (4 if X.by_column else 1) // parts),
-            n * d // parts // TASK_ENTRIES or 1,
-        )
-        width = min(max(d // tasks, 0 if X.by_column else PANEL // 4), 32 * PANEL)
-    return min(max(-(-width // LANES), 1) * LANES, d)
+        tasks_for_each_thread, narrowest = (4, 0) if X.by_column else (1, NARROWEST_TASK)
+        wanted = -(-get_num_threads() * tasks_for_each_thread // parts)
+        worthwhile = max(n * d // parts // TASK_ENTRIES, 1)
+        width = min(max(d // min(wanted, worthwhile), narrowest), WIDEST_TASK)
+    return min(_whole_lanes(width), d)
 
 
 def _is_one_task(X: Dense) -> bool:
@@ -135,18 +144,16 @@ def add(reduction: Reduction, X: Dense, rows: Rows, sums: Sums | None) -> Sums:
     (n, d), classes = X.shape, rows.n_classes
     order = _order(X, classes)
     if _is_one_task(X):
-        sums = reduction.zeros(HOST, classes, d) if sums is None else sums
+        sums = reduction.zeros_for(rows, HOST, classes, d) if sums is None else sums
         return _prepare(X.view, rows, reduction, order)(sums)
     parts = spans(n, -(-n // _row_parts(X, classes, order == "class")))
     if len(parts) == 1:
-        stack = map_fields(
-            lambda field: field[None], reduction.zeros(HOST, classes, d) if sums is None else sums
-        )
-        _add_parts(X, rows, reduction, stack, parts, order)
-        return map_fields(lambda field: field[0], stack)
+        sums = reduction.zeros_for(rows, HOST, classes, d) if sums is None else sums
+        _add_parts(X, rows, reduction, map_fields(lambda field: field[None], sums), parts, order)
+        return sums
     for wave in spans(len(parts), WAVE):
         size = wave.stop - wave.start
-        stack = reduction.zeros(HOST, size * classes, d)
+        stack = reduction.zeros_for(rows, HOST, size * classes, d)
         stack = type(stack)(*(field.reshape(size, classes, -1) for field in stack))
         _add_parts(X, rows, reduction, stack, parts[wave], order)
         pooled = reduction.pool(stack)
@@ -159,13 +166,13 @@ def _add_parts(
 ) -> None:
     """Adds each part of the rows to its own sums, which are stacked on a first axis."""
     width = _width(X, rows.n_classes, len(parts), parts[0].stop - parts[0].start)
-    before = None if reduction.omit else stack.count.copy()
+    earlier_count = None if reduction.omit else stack.count.copy()
 
     def run(task: tuple[int, slice]) -> None:
         part, panel = task
         local = take_columns(map_fields(lambda field: field[part], stack), panel)
-        if before is not None and panel.start:  # The first panel keeps the count for all.
-            local = local._replace(count=before[part].copy())
+        if earlier_count is not None and panel.start:  # The first panel keeps the count for all.
+            local = local._replace(count=earlier_count[part].copy())
         for span, block in X.blocks(parts[part], panel, max(BLOCK_ENTRIES // width, 1)):
             _prepare(block, rows.take(span), reduction, order)(local)
 

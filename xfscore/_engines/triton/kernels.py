@@ -16,9 +16,11 @@ import triton.language as tl
 
 INF = tl.constexpr(float("inf"))
 # A piece is summed again around its mean if centring would cancel more than this factor.
-TOLERATED = tl.constexpr(16384.0)
+TOLERATED_LOSS = tl.constexpr(16384.0)
 # Each pass brings the shift 16 digits closer; only weights far apart need more than two.
-PASSES = tl.constexpr(6)
+MOST_PASSES = tl.constexpr(6)
+# The positions of the fields in a tuple of sums. Counts share the first three.
+COUNT, SHIFT, SUM_Z, SUM_Z2, Y_SHIFT, Y_SUM_Z, Y_SUM_Z2, CROSS = map(tl.constexpr, range(8))
 
 
 def _plain_range(start, stop, step):
@@ -59,7 +61,7 @@ def _locate(piece, bounds, n, classes, log_length, scan):
 
 
 @triton.jit
-def _listed(listing, position, length):
+def _load_listing(listing, position, length):
     return tl.load(listing + position, mask=position < length, other=0)
 
 
@@ -69,7 +71,7 @@ def _unused_rows(listing, length, code):
     first, top = length, length * 0
     while (first == length) & (top < length):
         position = top + tl.arange(0, 512)
-        own = _listed(listing, position, length) == code
+        own = _load_listing(listing, position, length) == code
         first = tl.minimum(length, tl.min(tl.where(own, position, length)))
         top += 512
     # Whole lines of the cache, which keeps the loads along a column aligned.
@@ -109,9 +111,9 @@ def _comparable(x):
 
 
 @triton.jit
-def _centre(count, shift, linear, COUNTS: tl.constexpr):
+def _centre(count, shift, sum_z, COUNTS: tl.constexpr):
     """The mean as a shift: finite, and whole for counts."""
-    mean = shift + linear / tl.where(count > 0, count, 1.0)
+    mean = shift + sum_z / tl.where(count > 0, count, 1.0)
     if COUNTS:
         mean = tl.floor(mean)
     return tl.where(tl.abs(mean) < INF, mean, 0.0)
@@ -154,17 +156,17 @@ def sum_pieces(
     column = block * COLUMNS + tl.arange(0, COLUMNS)[None, :]
     wanted, lane = column < d, tl.arange(0, ROWS)[:, None]
     origin = X + (column if ADJACENT else column * column_stride)
-    # Sums over rows alone are the same for all columns, unless entries are omitted.
-    SHARED: tl.constexpr = COLUMNS if OMIT else 1
+    # The count and the sums of y are the same for all columns, unless entries are omitted.
+    COUNT_COLUMNS: tl.constexpr = COLUMNS if OMIT else 1
     # Without weights a lane counts whole rows, far fewer than 2^24.
-    TALLY: tl.constexpr = tl.float32 if weights is None else tl.float64
+    COUNT_TYPE: tl.constexpr = tl.float32 if weights is None else tl.float64
 
     # The shift is a value that counts, so that equal values sum to exactly zero.
     shift = tl.full((1, COLUMNS), -INF, tl.float64)
-    y_shift = tl.full((1, SHARED), -INF, tl.float64)
+    y_shift = tl.full((1, COUNT_COLUMNS), -INF, tl.float64)
     at, missing = length * 0, length
     while (missing != 0) & (at < length):
-        entry = _listed(listing, at + lane, length)
+        entry = _load_listing(listing, at + lane, length)
         x, live, _w, t = _fetch(
             origin, wanted, row_stride, weights, target, entry, at + lane, stretch
         )
@@ -182,17 +184,19 @@ def sum_pieces(
     if COUNTS:
         shift = tl.floor(shift)
 
-    passes = tl.full((), PASSES, tl.int32)
+    passes = tl.full((), MOST_PASSES, tl.int32)
     while passes > 0:
-        counts = tl.full((ROWS, SHARED), 0, TALLY)
-        linears = tl.full((ROWS, COLUMNS), 0, tl.float64)
-        seconds = tl.full((ROWS, COLUMNS), 0, TALLY if COUNTS else tl.float64)
-        y_linears = tl.full((ROWS, SHARED), 0, tl.float64)
-        y_squares, crosses = y_linears, linears
+        # Each of ROWS lanes has sums of its own, which are added up after the last row.
+        counts = tl.full((ROWS, COUNT_COLUMNS), 0, COUNT_TYPE)
+        sums_z = tl.full((ROWS, COLUMNS), 0, tl.float64)
+        presents = tl.full((ROWS, COLUMNS), 0, COUNT_TYPE)
+        sums_z2, absents = sums_z, sums_z
+        y_sums_z = tl.full((ROWS, COUNT_COLUMNS), 0, tl.float64)
+        y_sums_z2, crosses = y_sums_z, sums_z
         # The listing is read one step ahead, so that DEPTH loads of X are in flight at once.
         entries = ()
         for k in tl.static_range(DEPTH):
-            entries += (_listed(listing, k * ROWS + lane, length),)
+            entries += (_load_listing(listing, k * ROWS + lane, length),)
         for top in _range(0, length, DEPTH * ROWS):
             tiles, following = (), ()
             for k in tl.static_range(DEPTH):
@@ -201,48 +205,54 @@ def sum_pieces(
                     origin, wanted, row_stride, weights, target, entries[k], position, stretch
                 )
                 tiles += (tile,)
-                following += (_listed(listing, position + DEPTH * ROWS, length),)
+                following += (_load_listing(listing, position + DEPTH * ROWS, length),)
             entries = following
             for k in tl.static_range(DEPTH):
-                stored, present, weight, y = tiles[k]
+                stored, counted, weight, y = tiles[k]
                 narrow = _comparable(stored)
                 if OMIT:
-                    present = present & (narrow == narrow)
-                    narrow, weight = tl.where(present, narrow, 0), tl.where(present, weight, 0.0)
-                # What is absent is 0 already, so that this masks the difference at no cost.
+                    counted = counted & (narrow == narrow)
+                    narrow, weight = tl.where(counted, narrow, 0), tl.where(counted, weight, 0.0)
+                # z = x - shift, and 0 for an entry that does not count, whose x is 0 already.
                 z = tl.fma(
-                    tl.where(present, -1.0, 0.0).to(tl.float64), shift, narrow.to(tl.float64)
+                    tl.where(counted, -1.0, 0.0).to(tl.float64), shift, narrow.to(tl.float64)
                 )
                 wz = z if weights is None else weight * z
                 counts += weight
-                linears += wz
+                sums_z += wz
                 if COUNTS:
-                    seconds += tl.where(narrow < 0, -INF, tl.where(narrow > 0, weight, 0.0))
+                    presents += tl.where(narrow < 0, -INF, tl.where(narrow > 0, weight, 0.0))
+                    if weights is not None:
+                        absents += tl.where(narrow == 0, weight, 0.0)
                 else:
-                    seconds = tl.fma(wz, z, seconds)
+                    sums_z2 = tl.fma(wz, z, sums_z2)
                 if target is not None:
-                    u = tl.where(present, y - y_shift, 0.0)
-                    wu = u if weights is None else weight * u
-                    y_linears += wu
-                    y_squares = tl.fma(wu, u, y_squares)
-                    crosses = tl.fma(wz, u, crosses)
+                    y_z = tl.where(counted, y - y_shift, 0.0)
+                    y_wz = y_z if weights is None else weight * y_z
+                    y_sums_z += y_wz
+                    y_sums_z2 = tl.fma(y_wz, y_z, y_sums_z2)
+                    crosses = tl.fma(wz, y_z, crosses)
 
         count = tl.sum(counts.to(tl.float64), 0, keep_dims=True)
-        linear = tl.sum(linears, 0, keep_dims=True)
-        second = tl.sum(seconds.to(tl.float64), 0, keep_dims=True)
-        fields = (count, shift, linear, second)
-        mean = _centre(count, shift, linear, COUNTS)
+        sum_z = tl.sum(sums_z, 0, keep_dims=True)
+        fields = (count, shift, sum_z)
+        mean = _centre(count, shift, sum_z, COUNTS)
         if COUNTS:
-            lost = tl.abs(shift) > TOLERATED * (tl.abs(mean) + 1)
+            fields += (tl.sum(presents.to(tl.float64), 0, keep_dims=True),)
+            if weights is not None:
+                fields += (tl.sum(absents, 0, keep_dims=True),)
+            lost = tl.abs(shift) > TOLERATED_LOSS * (tl.abs(mean) + 1)
         else:
-            lost = linear * (linear / count) > (1 - 1 / TOLERATED) * second
+            sum_z2 = tl.sum(sums_z2, 0, keep_dims=True)
+            fields += (sum_z2,)
+            lost = sum_z * (sum_z / count) > (1 - 1 / TOLERATED_LOSS) * sum_z2
         shift = tl.where(lost, mean, shift)
         if target is not None:
-            y_linear = tl.sum(y_linears, 0, keep_dims=True)
-            y_square = tl.sum(y_squares, 0, keep_dims=True)
-            fields += (y_shift, y_linear, y_square, tl.sum(crosses, 0, keep_dims=True))
-            y_lost = y_linear * (y_linear / count) > (1 - 1 / TOLERATED) * y_square
-            y_shift = tl.where(y_lost, _centre(count, y_shift, y_linear, False), y_shift)
+            y_sum_z = tl.sum(y_sums_z, 0, keep_dims=True)
+            y_sum_z2 = tl.sum(y_sums_z2, 0, keep_dims=True)
+            fields += (y_shift, y_sum_z, y_sum_z2, tl.sum(crosses, 0, keep_dims=True))
+            y_lost = y_sum_z * (y_sum_z / count) > (1 - 1 / TOLERATED_LOSS) * y_sum_z2
+            y_shift = tl.where(y_lost, _centre(count, y_shift, y_sum_z, False), y_shift)
             lost = lost | y_lost
         passes = tl.where(tl.max(lost.to(tl.int32)) > 0, passes - 1, 0)
         for k in tl.static_range(len(fields)):
@@ -252,31 +262,37 @@ def sum_pieces(
 @triton.jit
 def _moved(sums, shift, y_shift, COUNTS: tl.constexpr):
     """The same sums around other shifts."""
-    count, step = sums[0], shift - sums[1]
-    linear = sums[2] - count * step
-    moved = (count, shift, linear, sums[3] if COUNTS else sums[3] - step * (sums[2] + linear))
-    if len(sums) > 4:
-        y_step = y_shift - sums[4]
-        y_linear = sums[5] - count * y_step
-        y_square = sums[6] - y_step * (sums[5] + y_linear)
-        moved += (y_shift, y_linear, y_square, sums[7] - step * sums[5] - y_step * linear)
+    count, step = sums[COUNT], shift - sums[SHIFT]
+    sum_z = sums[SUM_Z] - count * step
+    moved = (count, shift, sum_z)
+    if COUNTS:
+        for k in tl.static_range(SUM_Z + 1, len(sums)):  # Presence does not depend on the shift.
+            moved += (sums[k],)
+    else:
+        moved += (sums[SUM_Z2] - step * (sums[SUM_Z] + sum_z),)
+    if len(sums) > CROSS:
+        y_step = y_shift - sums[Y_SHIFT]
+        y_sum_z = sums[Y_SUM_Z] - count * y_step
+        y_sum_z2 = sums[Y_SUM_Z2] - y_step * (sums[Y_SUM_Z] + y_sum_z)
+        cross = sums[CROSS] - step * sums[Y_SUM_Z] - y_step * sum_z
+        moved += (y_shift, y_sum_z, y_sum_z2, cross)
     return moved
 
 
 @triton.jit
 def _merged(a, b, COUNTS: tl.constexpr):
     """The sums of both, around the mean of the heavier."""
-    heavy = ()
+    heavier = ()
     for k in tl.static_range(len(a)):
-        heavy += (tl.where(a[0] >= b[0], a[k], b[k]),)
-    shift = _centre(heavy[0], heavy[1], heavy[2], COUNTS)
+        heavier += (tl.where(a[COUNT] >= b[COUNT], a[k], b[k]),)
+    shift = _centre(heavier[COUNT], heavier[SHIFT], heavier[SUM_Z], COUNTS)
     y_shift = shift
-    if len(a) > 4:
-        y_shift = _centre(heavy[0], heavy[4], heavy[5], False)
+    if len(a) > CROSS:
+        y_shift = _centre(heavier[COUNT], heavier[Y_SHIFT], heavier[Y_SUM_Z], False)
     a, b = _moved(a, shift, y_shift, COUNTS), _moved(b, shift, y_shift, COUNTS)
     both = ()
     for k in tl.static_range(len(a)):
-        both += (a[k] if k == 1 or k == 4 else a[k] + b[k],)
+        both += (a[k] if k == SHIFT or (k == Y_SHIFT and not COUNTS) else a[k] + b[k],)
     return both
 
 
@@ -316,13 +332,14 @@ def merge_pieces(
         step += gap
 
     if last:
-        cell, filled = code * d + column, wanted & (total[0] > 0)
-        tally = cell if OMIT else code + column * 0
-        state = (tl.load(earlier + tally, mask=filled, other=0.0),)
+        cell, filled = code * d + column, wanted & (total[COUNT] > 0)
+        count_cell = cell if OMIT else code + column * 0
+        state = (tl.load(earlier + count_cell, mask=filled, other=0.0),)
         for k in tl.static_range(1, FIELDS):
             state += (tl.load(sums[k] + cell, mask=filled, other=0.0),)
         state = _merged(state, total, COUNTS)
-        tl.store(sums[0] + tally, state[0], mask=filled if OMIT else filled & (column == 0))
+        writes_count = filled if OMIT else filled & (column == 0)
+        tl.store(sums[COUNT] + count_cell, state[COUNT], mask=writes_count)
         for k in tl.static_range(1, FIELDS):
             tl.store(sums[k] + cell, state[k], mask=filled)
     else:

@@ -16,9 +16,10 @@ MERGED_COLUMNS = 256
 
 def reduce(reduction: Reduction, X: Dense, rows: Rows) -> Sums:
     n_classes, d = rows.n_classes, X.shape[1]
-    widths = [field.shape[1] for field in reduction.zeros(HOST, 0, d)]
+    no_classes = reduction.zeros_for(rows, HOST, 0, d)
+    widths = [field.shape[1] for field in no_classes]
     *fields, no_count = _zeros(X.place, n_classes, [*widths, 1])
-    return add(reduction, X, rows, reduction.fields(*fields), no_count)
+    return add(reduction, X, rows, no_classes._make(fields), no_count)
 
 
 def _zeros(place: Place, n_classes: int, widths: list[int]) -> list[Array]:

@@ -69,7 +69,7 @@ class Block(NamedTuple):
 
 
 class Tiling(NamedTuple):
-    """What is compiled into the summing kernel. Neither n nor K has a say in it."""
+    """What is compiled into the summing kernel. It does not depend on n or K."""
 
     # Entries in one load.
     group: int
