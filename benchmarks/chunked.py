@@ -81,6 +81,46 @@ def streamed(setting, times):
     return {"xfscore": stream}
 
 
+def latents(setting, kind, layout):
+    """A sparse autoencoder's top 32 latents. The time includes the summing of waiting batches."""
+    import torch
+
+    rng, classes = np.random.default_rng(0), setting.size(100, 3)
+    n, d = setting.size(2048), setting.size(2**17, 256)
+    batches = []
+    for _ in range(setting.size(20, 2)):
+        columns = np.arange(32) * (d // 32) + rng.integers(d // 32, size=(n, 32))
+        values = rng.exponential(size=n * 32).astype(np.float32)
+        X = scipy.sparse.csr_array((values, columns.ravel(), np.arange(n + 1) * 32), (n, d))
+        X.sum_duplicates()
+        y = rng.integers(classes, size=n)
+        parts = [torch.from_numpy(part) for part in (columns, values, y)]
+        if layout != "SciPy":
+            coordinates = torch.from_numpy(np.stack(X.tocoo().coords)).long()
+            X = torch.sparse_coo_tensor(
+                coordinates, parts[1], (n, d), is_coalesced=True, check_invariants=True
+            )
+        batches.append((X, y, parts))
+    batches *= setting.size(LATENT_BATCHES, 2) // len(batches)
+
+    def stream():
+        stats = kind()
+        for X, y, _ in batches:
+            stats.update(X, y)
+        return stats.count
+
+    def index_add():
+        sums = torch.zeros((3, classes * d), dtype=torch.float64)
+        for _, _, (columns, values, y) in batches:
+            cells, x = (y[:, None] * d + columns).ravel(), values.double()
+            for field, terms in zip(sums, (x, x * x, (x > 0).double()), strict=True):
+                field.index_add_(0, cells, terms)
+        return sums
+
+    return {"xfscore": stream, "three index_add_": index_add}
+
+
+LATENT_BATCHES = 600
 FASTER = dict.fromkeys(["Dask one-hot matmul", "scikit-learn"], 1)
 
 WORKLOADS = [
@@ -93,6 +133,14 @@ WORKLOADS = [
         for chunks, classes in [((25_000, 512), 10), ((25_000, 512), 200), ((5000, 128), 10)]
     ),
     Workload("chi2, Dask, CSR 200000 x 50000 in 8, K=10", sparse, {"scikit-learn": 1}),
+    *(
+        Workload(
+            f"{kind.__name__}, {LATENT_BATCHES} {layout} batches, 2048 x 32 of 131072, K=100",
+            partial(latents, kind=kind, layout=layout),
+            {"three index_add_": 1 / 2},
+        )
+        for kind, layout in [(xfscore.ClassStats, "torch COO"), (xfscore.CountStats, "SciPy")]
+    ),
     # The peak memory of each pair should be the same.
     *(
         Workload(f"fscore, {title}, {rows * times} x 512, K=10", partial(build, times=times))

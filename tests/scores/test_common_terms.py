@@ -88,6 +88,23 @@ def test_merged_and_saved(engine, tmp_path):
     assert "absent" not in unweighted.state_dict()
 
 
+def test_a_merge_with_weights_leaves_the_first_as_it_was():
+    X, y, weights = sample()
+    unweighted = CountStats().update(X, y)
+    unweighted.merge(CountStats().update(X[:2], y[:2], sample_weight=weights[:2]))
+    check_stats(unweighted, X, y, np.ones(N))
+
+
+@pytest.mark.parametrize("batches", [np.s_[:40, 40:], np.s_[40:, :40]])
+def test_many_targets(batches):
+    X, y, weights = sample()
+    Y, stats = np.stack([y, y // 2], axis=1), CountStats(per_target=True)
+    for rows in batches:
+        stats.update(X[rows], Y[rows], sample_weight=None if rows.start else weights[rows])
+    for result, target in zip(stats.chi_square(), Y.T, strict=True):
+        check("chi_square", result, X, target, weights)
+
+
 def test_dask():
     da = pytest.importorskip("dask.array")
     X, y, weights = sample()

@@ -4,8 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from xfscore._core.arrays import Array, add_at
+from xfscore._core.arrays import Array, add_at, take_rows
 from xfscore._core.matrix import Compressed, Dense
+from xfscore._core.rows import sort_by_class
 from xfscore._core.threads import spans
 
 
@@ -43,6 +44,15 @@ def lines_of(X: Compressed, span: slice) -> Array:
         return np.arange(len(X.indptr) - 1).repeat(np.diff(X.indptr.clip(span.start, span.stop)))
     position = xp.arange(span.start, span.stop, dtype=X.indptr.dtype, device=X.place.device)
     return xp.searchsorted(X.indptr, position, side="right") - 1
+
+
+def as_csr(X: Compressed) -> Compressed:
+    """X by row, at the cost of a sort if it is not. Its indices must lie within its shape."""
+    if X.by_row:
+        return X
+    order, indptr = sort_by_class(X.indices, X.shape[0])
+    columns = lines_of(X, slice(0, X.data.shape[0]))
+    return Compressed(X.shape, X.place, True, indptr, columns[order], take_rows(X.data, order))
 
 
 def outside(X: Compressed) -> ValueError:

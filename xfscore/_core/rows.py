@@ -17,6 +17,11 @@ class Rows(NamedTuple):
     # A continuous y, whose rows all have the code 0.
     target: Array | None = None
 
+    def weights_or_ones(self) -> Array:
+        if self.weights is not None:
+            return self.weights
+        return place_of(self.codes).zeros(self.codes.shape[0]) + 1
+
     def take(self, chosen: slice | Array) -> "Rows":
         weights = None if self.weights is None else self.weights[chosen]
         target = None if self.target is None else self.target[chosen]

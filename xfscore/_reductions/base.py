@@ -208,7 +208,7 @@ def ready_to_add(reduction: Reduction, sums: Sums, rows: Any) -> tuple[Sums, Any
     # The sums of many targets are merged with the earlier ones, which makes them `alike`.
     if type(sums) is reduction.fields or not isinstance(rows, Rows):
         return sums, rows
-    return sums, rows._replace(weights=place_of(rows.codes).zeros(rows.codes.shape[0]) + 1)
+    return sums, rows._replace(weights=rows.weights_or_ones())
 
 
 def _unstack(sums: Sums) -> list[Sums]:

@@ -13,7 +13,8 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from xfscore import _engines
-from xfscore._core.arrays import Array, Place, copied, place_of, put_rows, writable
+from xfscore._core.arrays import Array, Place, copied, namespace, place_of, put_rows, writable
+from xfscore._core.matrix import Compressed
 from xfscore._core.rows import Rows
 from xfscore._inputs import Batch, Features
 from xfscore._inputs.targets import Tally, Targets, unchecked_continuous
@@ -26,10 +27,11 @@ from xfscore._reductions.base import (
     ready_to_add,
     take_classes,
 )
-from xfscore._state import deferred
+from xfscore._state import deferred, queued
 from xfscore._state.checks import check_memory, check_values
 from xfscore._state.class_index import ClassIndex
 from xfscore._state.deferred import Deferred
+from xfscore._state.queued import Queue
 from xfscore._state.settings import Settings
 from xfscore._state.snapshot import Snapshot
 
@@ -53,6 +55,8 @@ class State(NamedTuple):
     y_offset: float = 0.0
     patch: Patch | None = None
     deferred: Deferred | None = None
+    # Rows that are in the tally and the class index, but not yet in the sums.
+    queue: Queue | None = None
 
 
 def empty(settings: Settings) -> State:
@@ -117,22 +121,46 @@ def _add_unchecked_y(state: State, batch: Batch, engine: _engines.Engine) -> Sta
 
 def add_targets(state: State, batch: Batch, targets: Targets, engine: _engines.Engine) -> State:
     """The part of `add_batch` that follows the reading of the targets."""
-    X, reduction = batch.X, state.settings.reduction
+    X, rows, reduction = batch.X, targets.rows, state.settings.reduction
     state, slots = _with_classes(state, targets.classes, batch.features, X.place)
-    if state.sums is not None:
-        earlier, rows = ready_to_add(reduction, state.sums, targets.rows)
-        if earlier is not state.sums or rows is not targets.rows:
-            state, targets = state._replace(sums=earlier), targets._replace(rows=rows)
     if state.sums is None:
-        sums = _engines.reduce(engine, reduction, X, targets.rows)
-    elif slots is not None and (
-        patch := _batch_as_patch(state, batch, targets.rows, slots, engine)
-    ):
-        return state._replace(patch=patch, tally=state.tally.plus(targets.tally))
+        sums = _engines.reduce(engine, reduction, X, rows)
+    elif isinstance(X, Compressed) and queued.can_wait(state.settings, state.sums, X, rows):
+        return _enqueued(state, X, targets, slots, engine)
     else:
-        sums = _engines.add(engine, reduction, X, targets.rows, state.sums, slots, state.tally.rows)
+        earlier, rows = ready_to_add(reduction, state.sums, rows)
+        state = state if earlier is state.sums else state._replace(sums=earlier)
+        if slots is not None and (patch := _batch_as_patch(state, batch, rows, slots, engine)):
+            return state._replace(patch=patch, tally=state.tally.plus(targets.tally))
+        sums = _engines.add(engine, reduction, X, rows, earlier, slots, state.tally.rows)
     check_values(state.settings, sums, batch.features)
     return _patched(state, slots, sums, targets.tally, targets.y_offset)
+
+
+def _enqueued(
+    state: State, X: Compressed, targets: Targets, slots: Array | None, engine: _engines.Engine
+) -> State:
+    if state.queue is not None and not queued.takes(state.queue, state.sums, X):
+        state = _without_queue(state)
+    rows = targets.rows if slots is None else _at_slots(targets.rows, slots, state.sums)
+    queue = queued.append(state.queue, X, rows, engine)
+    return state._replace(queue=queue, tally=state.tally.plus(targets.tally))
+
+
+def _without_queue(state: State) -> State:
+    """The same state, with its queue added to new sums."""
+    if state.queue is None or state.features is None:
+        return state
+    with place_of(state.sums.count).computing():
+        sums = queued.added_to(state.settings.reduction, state.sums, state.queue)
+        check_values(state.settings, sums, state.features)
+    return state._replace(sums=sums, queue=None)
+
+
+def _at_slots(rows: Rows, slots: Array, sums: Sums) -> Rows:
+    """The rows with the slots of their classes for codes."""
+    codes = namespace(slots).where(rows.codes < 0, -1, slots[rows.codes])
+    return rows._replace(codes=codes, n_classes=sums.count.shape[0])
 
 
 def _batch_as_patch(
@@ -142,9 +170,7 @@ def _batch_as_patch(
     X, xp, reduction, sums = batch.X, batch.X.place.xp, state.settings.reduction, state.sums
     if xp is not np or state.settings.per_target or X.shape[0] >= _ROWS_PER_CELL * rows.n_classes:
         return None
-    codes = np.where(rows.codes < 0, -1, slots[rows.codes])
-    at_slots = rows._replace(codes=codes, n_classes=sums.count.shape[0])
-    patch = _engines.as_patch(engine, reduction, X, at_slots)
+    patch = _engines.as_patch(engine, reduction, X, _at_slots(rows, slots, sums))
     if patch is not None:
         as_one_class = rows._replace(codes=np.minimum(rows.codes, 0), n_classes=1)
         trial = _engines.reduce(engine, reduction, X, as_one_class)
@@ -188,7 +214,8 @@ def adopt(settings: Settings, part: Snapshot | None) -> State:
 def merge(state: State, part: Snapshot | None) -> State:
     """Like `add_snapshot`, but the result is a state of its own, and the first stays usable."""
     both = add_snapshot(state._replace(class_index=state.class_index.copy()), part)
-    return copy(both) if both.sums is state.sums else apply_patch(both)
+    shares_sums = state.sums is not None and both.sums.count is state.sums.count
+    return copy(both) if shares_sums else apply_patch(both)
 
 
 def merge_snapshots(settings: Settings, parts: Iterable[Snapshot | None]) -> Snapshot | None:
@@ -199,7 +226,8 @@ def merge_snapshots(settings: Settings, parts: Iterable[Snapshot | None]) -> Sna
 
 
 def check_deferred(state: State) -> State:
-    """The state with its deferred batches checked and added, which waits for their device."""
+    """The state with its queued and deferred batches added, which waits for their device."""
+    state = _without_queue(state)
     if state.deferred is None or state.features is None:
         return state
     place = place_of(state.deferred.weights)
@@ -210,6 +238,7 @@ def check_deferred(state: State) -> State:
 
 def snapshot(state: State) -> Snapshot | None:
     """What a state without a patch or deferred batches holds; None if it has no rows."""
+    state = _without_queue(state)
     if state.sums is None or state.features is None:
         return None
     classes, slots = state.class_index.sorted() if state.class_index.size else (None, [0])
@@ -245,6 +274,8 @@ def _with_classes(
         check_memory(state.settings.reduction, needed, features, place)
     if state.sums is None:
         return state._replace(class_index=index, features=features), None
+    if state.queue is not None and place_of(state.sums.count) != place:
+        state = _without_queue(state)
     sums = moved_to(state.sums, place)
     if needed > capacity:
         # Spare rows keep the copying at a constant cost for each new class.
