@@ -13,6 +13,7 @@ SECTIONS = {
     "small": r"^small|^new process",
     "sparse": r"^sparse",
     "streams": r"^stream|updates|Dask|memory map|, stream",
+    "targets": r"^per_target|^permutation_test",
     "models": r"^score_layers|backward|^Select|^mrmr",
 }
 PICTURED = {

@@ -3,6 +3,7 @@
 from xfscore import text
 from xfscore._core.threads import get_num_threads, set_num_threads
 from xfscore._engines import Engine
+from xfscore._permutation.significance import PermutationResult, permutation_test
 from xfscore._redundancy.mrmr import mrmr
 from xfscore._scores.anova import f_classif, fisher_score, fscore
 from xfscore._scores.ranks import auc, kruskal, mann_whitney, spearman
@@ -22,6 +23,7 @@ __all__ = [
     "CountStats",
     "Engine",
     "NanPolicy",
+    "PermutationResult",
     "Reduce",
     "RegressionStats",
     "Score",
@@ -40,6 +42,7 @@ __all__ = [
     "mann_whitney",
     "mean_difference",
     "mrmr",
+    "permutation_test",
     "r_regression",
     "select",
     "set_num_threads",

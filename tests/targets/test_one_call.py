@@ -159,6 +159,21 @@ def test_wide_x_is_taken_in_panels(function):
     )
 
 
+@pytest.mark.parametrize("function", [xfscore.f_classif, xfscore.chi2])
+@pytest.mark.parametrize("kind", ["rare concepts", "concepts", "label sets", "ignored rows"])
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_the_numba_kernel_over_several_tiles(function, kind, order):
+    n, rng = 9000, np.random.default_rng(0)
+    data = np.asarray(rng.integers(0, 50, (n, 37), np.int16), order=order)
+    if kind == "label sets":
+        Y = label_sets((200, 3, 40), n=n)
+    else:
+        Y = concepts(8, n=n, share=0.02 if kind == "rare concepts" else 0.5)
+    Y[::3, 1] = -100 if kind == "ignored rows" else Y[::3, 1]
+    result = function(data, Y, per_target=True, engine="numba", ignore_index=-100)
+    assert_same(result, one_by_one(function, data, Y, ignore_index=-100, engine="portable"))
+
+
 def test_tables_keep_their_names():
     frame = pd.DataFrame(X, columns=list("abcde")).astype({"a": np.float32, "b": "Float64"})
     codes = label_sets((2, 3))

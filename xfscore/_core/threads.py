@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from contextvars import copy_context
 from functools import lru_cache
 from typing import Any, TypeVar
 
@@ -101,7 +102,7 @@ def run_all(function: Callable[[Task], Result], tasks: Sequence[Task]) -> list[R
     helpers, threads = [], get_num_threads()
     with suppress(RuntimeError):  # The pool takes no work once the main thread has ended.
         for _ in range(min(threads, len(tasks)) - 1):
-            helpers.append(_pool(threads).submit(work))
+            helpers.append(_pool(threads).submit(copy_context().run, work))
     try:
         work()
     finally:

@@ -72,6 +72,16 @@ def with_shape(y: Any) -> Any:
     return y
 
 
+def lists_targets(X: Any, y: Any) -> bool:
+    """Whether y is a matrix with a row for each row of X, and not a label for each position."""
+    if isinstance(y, list | tuple):
+        is_matrix = len(y) > 0 and isinstance(y[0], list | np.ndarray) and np.size(y[0]) > 1
+    else:
+        shape = getattr(y, "shape", ())
+        is_matrix = len(shape) == 2 and (shape[1] > 1 or sparse.is_sparse(y))
+    return is_matrix and len(X.shape if hasattr(X, "shape") else np.shape(X)) <= 2
+
+
 def read_columns(y: Any) -> tuple[Columns, Any]:
     """y as `Columns`, and a single target of its shape and with the names that it has for rows."""
     y = with_shape(y)
@@ -126,8 +136,8 @@ def read(batch: Batch, kind: TargetKind, ignored: Any, y_offset: Any) -> Targets
     matrix = values if is_sparse else _as_numbers(values, place)
 
     found = None
-    if matrix is not None and kind == "continuous" and ignored is None and not y_offset:
-        found = _continuous(matrix, place, batch.weights, counted)
+    if matrix is not None and kind == "continuous" and not y_offset:
+        found = _continuous(matrix, place, ignored, batch.weights, counted)
     elif matrix is not None and kind in ("classes", "classes or none"):
         found = _concepts(matrix, place, ignored, batch.weights, counted)
     if found is None:
@@ -150,9 +160,14 @@ def _as_numbers(values: Any, place: Place) -> Array | None:
 
 
 def _continuous(
-    values: Array, place: Place, weights: Array | None, counted: Array | None
+    values: Array, place: Place, ignored: Any, weights: Array | None, counted: Array | None
 ) -> tuple[ManyRows, list[TargetLabel]] | None:
+    """None unless all values are finite, and none is ignored."""
     xp, (n, n_targets) = place.xp, values.shape
+    if ignored is not None and not isinstance(ignored, int | float):
+        return None
+    if ignored is not None and (values == labels.rounded_like(values, float(ignored))).any():
+        return None
     if place.real == xp.float32 or not namespace(values).all(namespace(values).isfinite(values)):
         return None
     values = values if place_of(values) == place else place.put(values, place.real)

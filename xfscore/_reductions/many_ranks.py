@@ -5,14 +5,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from xfscore._core.arrays import Array, has_scatter, namespace, take_rows
+from xfscore._core.arrays import Array, namespace, take_rows
 from xfscore._core.extras import imported
 from xfscore._core.many_rows import ManyRows
 from xfscore._core.matrix import Compressed, Dense
 from xfscore._core.rows import Rows
 from xfscore._reductions import sorting
 from xfscore._reductions.base import Reduction, Sums
-from xfscore._reductions.products import members, row_weights, sum_products
+from xfscore._reductions.products import has_products, members, row_weights, sum_products
 from xfscore._reductions.rank_products import RankProductReduction, RankProducts
 from xfscore._reductions.ranks import RankReduction, RankSums
 from xfscore._reductions.sorting import Around, Entries, RankRows, Runs, picked, total_of
@@ -34,7 +34,7 @@ def is_possible(reduction: Reduction, X: Dense | Compressed, rows: ManyRows) -> 
     in_one_pool = type(reduction) is RankReduction and reduction.reference is None
     if rows.ragged or not (in_one_pool or type(reduction) is RankProductReduction):
         return False
-    if place.real == place.xp.float32 or not has_scatter(place.zeros(0)):
+    if not has_products(place):
         return False
     if rows.is_sparse and rows.weights is not None:
         return False

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from xfscore._core.arrays import Array, has_scatter, namespace, take_rows
+from xfscore._core.arrays import Array, namespace, take_rows
 from xfscore._core.many_rows import ManyRows
 from xfscore._core.matrix import Compressed, Dense
 from xfscore._reductions.base import Reduction, Sums, map_fields
@@ -18,7 +18,13 @@ from xfscore._reductions.comoments import ComomentReduction, Comoments
 from xfscore._reductions.counts import CountReduction, Counts
 from xfscore._reductions.entries import mostly_cancelled
 from xfscore._reductions.moments import MomentReduction, Moments
-from xfscore._reductions.products import common_shift, members, row_weights, sum_products
+from xfscore._reductions.products import (
+    common_shift,
+    has_products,
+    members,
+    row_weights,
+    sum_products,
+)
 from xfscore._reductions.repair import ReduceOne, repair
 
 # An engine's form of `sum_members`, for dense X and without ``omit``.
@@ -29,8 +35,7 @@ def is_possible(reduction: Reduction, X: Dense | Compressed, rows: ManyRows) -> 
     place = X.place
     if type(reduction) not in (MomentReduction, ComomentReduction, CountReduction):
         return False
-    # A product in float32 could be rounded further, by TF32 or autocast.
-    if place.real == place.xp.float32 or not has_scatter(place.zeros(0)):
+    if not has_products(place):
         return False
     if isinstance(reduction, CountReduction) and rows.weights is not None:
         return False

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from xfscore._core.arrays import Array, take_rows, widened
+from xfscore._core.arrays import Array, Place, has_scatter, take_rows, widened
 from xfscore._core.compressed import canonical, lines_of
 from xfscore._core.extras import imported
 from xfscore._core.many_rows import ManyRows
@@ -27,6 +27,11 @@ Lefts: TypeAlias = Callable[[slice], list[Any]]
 # Entry by entry, the terms of z = x - shift. A term is used up before the next is asked for, so
 # that z may be overwritten. For sparse X, z holds the stored entries, and a term of 0 must be 0.
 Terms: TypeAlias = Callable[[Array], Iterable[Array]]
+
+
+def has_products(place: Place) -> bool:
+    """Only in float64: a product in float32 could be rounded further, by TF32 or autocast."""
+    return place.real != place.xp.float32 and has_scatter(place.zeros(0))
 
 
 def common_shift(X: Dense | Compressed, counted: Array | None) -> Array:
@@ -74,7 +79,13 @@ def members(rows: ManyRows) -> Any:
 
 
 def sum_products(
-    X: Dense | Compressed, shift: Array, counted: Array | None, lefts: Lefts, terms: Terms, m: int
+    X: Dense | Compressed,
+    shift: Array,
+    counted: Array | None,
+    lefts: Lefts,
+    terms: Terms,
+    m: int,
+    with_totals: bool = True,
 ) -> tuple[list[Array], list[Array]]:
     """For each term its product, of shape (m, d), and the sums of its left matrix, of (m, 1).
 
@@ -89,16 +100,19 @@ def sum_products(
         tiles = _sparse_tiles(canonical(X), counted, terms, m)
     for span, panels in tiles:
         matrices = lefts(span)
-        if not products:
-            products = [X.place.zeros(left.shape[1], X.shape[1]) for left in matrices]
-            totals = [X.place.zeros(left.shape[1], 1) for left in matrices]
-        for total, left in zip(totals, matrices, strict=True):
-            total += left.sum(0)[:, None]
+        if with_totals:
+            sums = [left.sum(0)[:, None] for left in matrices]
+            totals = [a + b for a, b in zip(totals, sums, strict=True)] if totals else sums
         for panel, skipped, tile_terms in panels:
-            for product, left, term in zip(products, matrices, tile_terms, strict=True):
+            for position, (left, term) in enumerate(zip(matrices, tile_terms, strict=True)):
                 part = left.T @ term
                 part = part.toarray() if hasattr(part, "toarray") else part
-                product[:, panel.start + skipped : panel.stop] += part[:, skipped:]
+                if position == len(products):
+                    is_whole = part.shape[1] == X.shape[1]
+                    products.append(part if is_whole else X.place.zeros(len(part), X.shape[1]))
+                    if is_whole:
+                        continue
+                products[position][:, panel.start + skipped : panel.stop] += part[:, skipped:]
     return products, totals
 
 

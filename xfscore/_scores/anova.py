@@ -92,7 +92,7 @@ def fscore(
     return small_classes.evaluate_and_warn(data, formula)
 
 
-@score(MomentReduction, differentiable=True, needs_variance=True)
+@score(MomentReduction, differentiable=True, needs_variance=True, follows_r2=True)
 def fisher_score(
     data: Summary, *, per_class: bool = False, signed: bool = False, reference: Any = None
 ) -> Array:
@@ -124,7 +124,7 @@ def fisher_score(
     return data.evaluate(lambda sums: _compare(contrast, sums, Spread.weighted)[0])
 
 
-@score(MomentReduction, needs_variance=True)
+@score(MomentReduction, needs_variance=True, follows_r2=True)
 def f_classif(
     data: Summary, *, per_class: bool = False, signed: bool = False, reference: Any = None
 ) -> TestResult:

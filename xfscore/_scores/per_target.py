@@ -7,6 +7,7 @@ a single target with T times as many features, and runs once for all of it.
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cache, partial
+from itertools import repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -234,12 +235,13 @@ def evaluate(
     data: Summary,
     targets: list[Target],
     formula: Callable[[Any], Any],
-    neutral: float,
+    neutral: tuple[float, ...] | None,
     categories: list[Any] | None = None,
     alone: Callable[[Target], Summary] | None = None,
-) -> Any:
-    """The formula's result for each target, as the caller gets it.
+) -> tuple[Any, list[Any] | None]:
+    """The formula's result with the targets on a first axis, and the classes of a further one.
 
+    A concept on no row or on all gets the ``neutral`` value of each part, if those are given.
     ``alone`` gives a summary of one target, where they cannot be taken together.
     """
     names = data.tally.names
@@ -256,22 +258,19 @@ def evaluate(
                 classes = shared_classes(targets, names, "A result by class")
                 for own in unstacked(categories or [], len(targets)):
                     check_class_order(data.features, classes, own if len(own) > 1 else None)
-        # A test's second part is its p-value.
-        results.append(list(map(partial(_by_target, data, group), parts, (neutral, 1.0))))
+        results.append(list(map(partial(_by_target, data, group), parts, neutral or repeat(None))))
     order = np.argsort([target.number for group, _ in groups for target in group])
-    index = names or range(len(targets))
-    joined = (_in_order(parts, order) for parts in zip(*results, strict=True))
-    shown = [present(values, data.features, classes, index) for values in joined]
-    return type(result)(*shown) if isinstance(result, tuple) else shown[0]
+    joined = [_in_order(parts, order) for parts in zip(*results, strict=True)]
+    return type(result)(*joined) if isinstance(result, tuple) else joined[0], classes
 
 
-def _by_target(data: Summary, group: list[Target], values: Array, neutral: float) -> Array:
+def _by_target(data: Summary, group: list[Target], values: Array, neutral: float | None) -> Array:
     """A group's values with its targets on a first axis, and neutral for a constant concept."""
     place = place_of(values)
     xp = place.xp
     values = xp.moveaxis(xp.reshape(values, (*values.shape[:-1], len(group), -1)), -2, 0)
     flags = np.array([target.is_constant for target in group])
-    if not flags.any():
+    if neutral is None or not flags.any():
         return values
     is_constant = place.put(flags.reshape(-1, *[1] * (values.ndim - 1)), place.index) > 0
     if data.settings.nan_policy == "propagate":

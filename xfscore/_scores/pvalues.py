@@ -1,6 +1,8 @@
 """p-values, from SciPy on the host: the statistics travel there, X never does."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache
 
 import numpy as np
@@ -13,6 +15,19 @@ from xfscore._core.threads import run_all, spans
 _PIECES, _POINTS, _ERROR = 96, 8, 1e-12
 
 
+_are_skipped = ContextVar("are_skipped", default=False)
+
+
+@contextmanager
+def skipped() -> Iterator[None]:
+    """For a caller who drops the p-values: arrays of their shape stand in for them."""
+    token = _are_skipped.set(True)
+    try:
+        yield
+    finally:
+        _are_skipped.reset(token)
+
+
 def f_tail(statistic: Array, numerator_dof: Array, denominator_dof: Array) -> Array:
     return _tail(imported("scipy.special").fdtrc, statistic, numerator_dof, denominator_dof)
 
@@ -23,6 +38,8 @@ def chi2_tail(statistic: Array, dof: Array) -> Array:
 
 def two_sided(z: Array, skewness: Array | None) -> Array:
     """Twice the larger of two tails beyond z: the normal one, and Pearson III's."""
+    if _are_skipped.get():
+        return z
     place, special = place_of(z), imported("scipy.special")
     size = np.maximum(to_host(z), 0, dtype=np.float64)
     tail = special.ndtr(-size)
@@ -63,6 +80,8 @@ def benjamini_hochberg(pvalues: Array) -> Array:
 
 def _tail(survival: Callable[..., np.ndarray], statistic: Array, *dofs: Array) -> Array:
     """``survival(*dofs, |statistic|)``, on the statistic's device."""
+    if _are_skipped.get():
+        return statistic
     place = place_of(statistic)
     statistic, *given = to_host_together(statistic, *dofs)
     size = np.abs(statistic, dtype=np.float64)

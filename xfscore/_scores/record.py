@@ -8,6 +8,7 @@ from typing import Any, Literal, Protocol, TypeAlias, TypeVar
 
 from xfscore._core.arrays import Array, is_tensor, untraced
 from xfscore._engines import Engine
+from xfscore._inputs.many_targets import lists_targets
 from xfscore._inputs.targets import Tally, TargetKind, Targets
 from xfscore._reductions.base import Reduction
 from xfscore._scores import columns
@@ -55,6 +56,12 @@ class Score:
     differentiable: bool = False
     # Whether some class must have several rows.
     needs_variance: bool = False
+    # Whether, under its default options, features rank by the share of variance that y explains.
+    follows_r2: bool = False
+    # What scores a y of several columns that comes without ``per_target``; see `in_one_call`.
+    multilabel: Callable[..., Any] | None = None
+    # Combines the results of many targets into one, from the arrays that have them on axis 0.
+    over_targets: Callable[..., Any] | None = None
 
     @property
     def name(self) -> str:
@@ -144,7 +151,10 @@ def score(
                 engine=engine,
                 per_target=per_target,
             )
-            return _in_one_call(record, settings, *fetch_if_small(X, y, sample_weight), options)
+            data = fetch_if_small(X, y, sample_weight)
+            if record.multilabel is not None and not per_target and lists_targets(*data[:2]):
+                return record.multilabel(settings._replace(per_target=True), *data, options)
+            return in_one_call(record, settings, *data, options)
 
         signature = _signature(record, inspect.signature(function))
         public: Any = update_wrapper(function, formula, ["__module__", "__name__", "__qualname__"])
@@ -166,7 +176,7 @@ def _signature(record: Score, general: inspect.Signature) -> inspect.Signature:
     return inspect.Signature([X, y, *own, *shared], return_annotation=returns)
 
 
-def _in_one_call(
+def in_one_call(
     record: Score, settings: Settings, X: Any, y: Any, sample_weight: Any, options: dict[str, Any]
 ) -> Any:
     if is_lazy(X):
@@ -220,7 +230,7 @@ def finish(
             check_class_order(data.features, data.classes, categories)
         return present(values, data.features, data.classes)
 
-    return type(result)(*map(presented, result)) if isinstance(result, tuple) else presented(result)
+    return _map_parts(presented, result)
 
 
 def _finish_many(
@@ -234,7 +244,17 @@ def _finish_many(
         many.shared_classes(targets, names, "reference")
     with data.place.computing():
         formula = partial(record.formula, **options)
-        return many.evaluate(data, targets, formula, record.neutral, categories, alone)
+        # A test's second part is its p-value.
+        neutral = (record.neutral, 1.0) if record.over_targets is None else None
+        result, classes = many.evaluate(data, targets, formula, neutral, categories, alone)
+        index: Any = names or range(len(targets))
+        if record.over_targets is not None:
+            result, index = record.over_targets(*result), None
+        return _map_parts(lambda values: present(values, data.features, classes, index), result)
+
+
+def _map_parts(function: Callable[[Array], Any], result: Any) -> Any:
+    return type(result)(*map(function, result)) if isinstance(result, tuple) else function(result)
 
 
 def _check_classes(

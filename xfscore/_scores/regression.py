@@ -39,7 +39,13 @@ def _unit(mean: Array, scatter: Array) -> Array:
     return safe_denominator(xp.abs(mean) + deviation)
 
 
-@score(ComomentReduction, target="continuous", direction="farther", differentiable=True)
+@score(
+    ComomentReduction,
+    target="continuous",
+    direction="farther",
+    differentiable=True,
+    follows_r2=True,
+)
 def r_regression(data: Summary, *, center: bool = True, force_finite: bool = True) -> Array:
     """Pearson's r of each feature with a continuous target.
 
@@ -65,7 +71,7 @@ def r_regression(data: Summary, *, center: bool = True, force_finite: bool = Tru
     return data.evaluate(lambda sums: _correlation(data, sums, center, force_finite))
 
 
-@score(ComomentReduction, target="continuous")
+@score(ComomentReduction, target="continuous", follows_r2=True)
 def f_regression(data: Summary, *, center: bool = True, force_finite: bool = True) -> TestResult:
     """The F of a linear fit of a continuous target on each feature, and its p-value.
 

@@ -28,6 +28,8 @@ NO_ROWS = "There are no rows to score: X was empty, or all rows were ignored or 
 # A sparse X of few entries can stand for more cells than could be scored in hours. It is refused if
 # their sums are this many times the size of the memory.
 _HOPELESS_PARTS = 64
+# Up to this many rows, the sums of many targets outweigh their labels.
+_FEW_ROWS = 2048
 
 
 @dataclass
@@ -184,7 +186,8 @@ def of_batch(settings: Settings, batch: Batch, targets: Targets, graph: Array = 
     """``graph`` is the tensor that the batch was read from, if gradients are to flow to it."""
     X, rows, reduction, d = batch.X, targets.rows, settings.reduction, batch.X.shape[1]
     engine = _engines.choose(reduction, X, settings.engine)
-    if X.stored is not None:  # Each panel may take a pass over the file.
+    # Each panel may take a pass over the file, or over the labels of all targets.
+    if X.stored is not None or (settings.per_target and X.shape[0] > _FEW_ROWS):
         panels = cut(d, widest_panel(reduction, rows.n_classes))
     else:
         panels = cut(d, reduction.panel_width(X, rows.n_classes) if graph is None else d)

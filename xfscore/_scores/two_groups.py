@@ -66,7 +66,9 @@ def mean_difference(data: Summary, *, per_class: bool = False, reference: Any = 
     return data.evaluate(lambda sums: _Pair.of(contrast, sums).difference())
 
 
-@score(MomentReduction, direction="farther", differentiable=True, needs_variance=True)
+@score(
+    MomentReduction, direction="farther", differentiable=True, needs_variance=True, follows_r2=True
+)
 def cohens_d(data: Summary, *, per_class: bool = False, reference: Any = None) -> Array:
     """Cohen's d of each feature: the difference of two means, in pooled standard deviations.
 

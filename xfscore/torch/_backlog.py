@@ -23,7 +23,7 @@ class Backlog:
         if name not in self._held:  # A layer's first batch is checked at once.
             self._held[name] = []
             self._add_now(name, rows)
-        elif _is_small(rows):
+        elif _is_small(rows, self._collector.per_target):
             held = self._held[name]
             room = min(_MAX_BATCHES, _MAX_ENTRIES // max(rows.X.numel(), 1))
             if held and (len(held) >= room or _form(rows) != _form(held[0])):
@@ -49,9 +49,13 @@ class Backlog:
             add(name, rows)
 
 
-def _is_small(rows: Rows) -> bool:
+def _is_small(rows: Rows, per_target: bool) -> bool:
     """Whether these are few dense rows, one for each sample, that torch can join to others."""
-    joinable = rows.y is None or (isinstance(rows.y, Tensor) and rows.y.ndim == 1)
+    joinable = rows.y is None or (
+        isinstance(rows.y, Tensor)
+        and rows.y.ndim == 1 + per_target
+        and rows.y.layout == torch.strided
+    )
     return joinable and rows.X.layout == torch.strided and 2 * rows.X.numel() <= _MAX_ENTRIES
 
 

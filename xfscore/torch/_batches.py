@@ -31,7 +31,7 @@ class Batch(NamedTuple):
             model(x)
 
 
-def read_batch(item: Any, model: nn.Module, needs_labels: bool) -> Batch:
+def read_batch(item: Any, model: nn.Module, needs_labels: bool, per_target: bool) -> Batch:
     if isinstance(item, Mapping):
         keywords = dict(item)
         weights = keywords.pop("sample_weight", None)
@@ -42,7 +42,11 @@ def read_batch(item: Any, model: nn.Module, needs_labels: bool) -> Batch:
             return Batch(keywords, True, None, weights)
         problem = f"has the keys {list(item)}"
     elif isinstance(item, tuple | list):
-        if len(item) == 2 or (len(item) == 1 and not needs_labels) or _is_weighted_pair(item):
+        if (
+            len(item) == 2
+            or (len(item) == 1 and not needs_labels)
+            or _is_weighted_pair(item, per_target)
+        ):
             return Batch(item[0], _takes_keywords(model, item[0]), *item[1:])
         problem = f"is a {type(item).__name__} of {len(item)}"
     elif not needs_labels:
@@ -55,7 +59,7 @@ def read_batch(item: Any, model: nn.Module, needs_labels: bool) -> Batch:
     )
 
 
-def _is_weighted_pair(item: Any) -> bool:
+def _is_weighted_pair(item: Any, per_target: bool) -> bool:
     """Tells (x, y, weights) from (x, y, index) and (input_ids, mask, labels)."""
     if len(item) != 3:
         return False
@@ -64,7 +68,8 @@ def _is_weighted_pair(item: Any) -> bool:
         is_float = weights.is_floating_point()
     else:
         is_float = weights.dtype.kind == "f"
-    return is_float and (y is None or tuple(weights.shape) == tuple(np.shape(y)))
+    rows = tuple(np.shape(y))[: -1 if per_target else None]
+    return is_float and (y is None or tuple(weights.shape) == rows)
 
 
 def _takes_keywords(model: nn.Module, x: Any) -> bool:

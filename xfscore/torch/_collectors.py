@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from xfscore._core.arrays import HOST, to_host
-from xfscore._inputs import vectors
+from xfscore._inputs import many_targets, vectors
 from xfscore._scores.lookup import look_up
 from xfscore._scores.record import Score
 from xfscore._state.ranks import Ranks
@@ -29,13 +29,17 @@ class _Default(int):
 
 PADDING = _Default(-100)
 
-_SHARED_KEYWORDS = ("classes", "ignore_index", "nan_policy", "engine")
+_SHARED_KEYWORDS = ("classes", "ignore_index", "nan_policy", "engine", "per_target")
 
 
 def collector_for(
-    score_func: Callable[..., Any], names: Collection[str], classes: Any, ignore_index: Any
+    score_func: Callable[..., Any],
+    names: Collection[str],
+    classes: Any,
+    ignore_index: Any,
+    per_target: bool,
 ) -> "Collector":
-    """The keywords of a ``partial`` override ``classes`` and ``ignore_index``."""
+    """The keywords of a ``partial`` override ``classes``, ``ignore_index`` and ``per_target``."""
     score, keywords, is_plain = look_up(score_func)
     if score is None or not is_plain or "sample_weight" in keywords:
         raise TypeError(
@@ -43,7 +47,7 @@ def collector_for(
             "functools.partial of one without sample_weight."
         )
     settings = {"ignore_index": ignore_index} | ({} if classes is None else {"classes": classes})
-    settings |= keywords
+    settings |= {"per_target": per_target} | keywords
     # No class is -100 by accident, but a continuous target can be.
     warn_of_padding = settings["ignore_index"] is PADDING and score.target == "continuous"
     if settings["ignore_index"] is PADDING:
@@ -62,7 +66,15 @@ def _try_options(score_func: Any, score: Score, keywords: dict[str, Any]) -> Non
     # Any other option may refer to the caller's labels or features.
     if options and all(isinstance(value, bool) for value in options.values()):
         general = dict.fromkeys(keywords.keys() & {"classes", "ignore_index", "engine"})
-        score_func([1, 2, 4, 8], [0, 0, 1, 1], **general)
+        score_func([1, 2, 4, 8], [0, 0, 1, 1], **general, per_target=False)
+
+
+def _by_target(y: Any) -> Any:
+    """A y of many targets as a dense array of shape (rows, targets)."""
+    values = many_targets.read_columns(y)[0].values
+    if vectors.is_table(values):
+        return values.to_numpy()
+    return values.toarray() if hasattr(values, "toarray") else values
 
 
 class Collector(ABC):
@@ -72,6 +84,7 @@ class Collector(ABC):
         self, score_func: partial[Any], score: Score, names: Collection[str], warn_of_padding: bool
     ) -> None:
         self.score, self._score_func, self._warn_of_padding = score, score_func, warn_of_padding
+        self.per_target = bool(score_func.keywords["per_target"])
         self.stats: dict[str, Stats] = {}
         self._start(names)
 
@@ -85,7 +98,9 @@ class Collector(ABC):
     def _check_padding(self, rows: Rows) -> None:
         if not self._warn_of_padding:
             return
-        padding = vectors.numbers(vectors.flat(rows.y), HOST, "y") == PADDING
+        y = _by_target(rows.y) if self.per_target else rows.y
+        padding = vectors.numbers(vectors.flat(y), HOST, "y") == PADDING
+        padding = padding.reshape(-1, y.shape[-1]).any(axis=1) if self.per_target else padding
         if padding.any() and (rows.weights is None or to_host(rows.weights).ravel()[padding].any()):
             self._warn_of_padding = False
             warnings.warn(
@@ -179,10 +194,11 @@ class _Kept(NamedTuple):
     weights: Tensor | None
 
     @classmethod
-    def of(cls, rows: Rows) -> "_Kept":
+    def of(cls, rows: Rows, per_target: bool) -> "_Kept":
         X, y, weights = rows
         if y is not None:
-            X, y = flatten_rows(X, len(y.shape)), vectors.flat(y)
+            X = flatten_rows(X, len(y.shape) - per_target)
+            y = _by_target(y) if per_target else vectors.flat(y)
             if hasattr(y, "to_list"):
                 y = y.to_list()
             else:
@@ -221,7 +237,7 @@ class RowCollector(Collector):
         def add(name: str, rows: Rows) -> None:
             with naming(name):
                 self._check_padding(rows)
-                earlier, part = self._parts.get(name, ()), _Kept.of(rows)
+                earlier, part = self._parts.get(name, ()), _Kept.of(rows, self.per_target)
                 if earlier and part.X.shape[1:] != earlier[0].X.shape[1:]:
                     raise ValueError(
                         f"The features have shape {tuple(part.X.shape[1:])}, but the earlier ones "

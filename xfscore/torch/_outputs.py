@@ -112,10 +112,7 @@ def _refuse_labels(
     if len(y_shape) > 1 and y_shape == (shape[0], *shape[2:]):
         remedy = f"If the channels are on axis 1, pass channel_dim=1. Otherwise: {remedy}"
     elif len(y_shape) > 1 and y_shape[:-1] in (positions, positions[:1]):
-        remedy += (
-            " If y is one-hot, pass y.argmax(-1); if it is multi-hot, score its columns one at a "
-            "time."
-        )
+        remedy += " If y is one-hot, pass y.argmax(-1); if it is multi-hot, pass per_target=True."
     raise ValueError(
         f"y has shape {y_shape}, but the output has shape {shape}, with {channels} channels. "
         + remedy

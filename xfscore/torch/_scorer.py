@@ -24,7 +24,7 @@ class LayerScorer:
 
     Parameters
     ----------
-    model, layers, score_func, channel_dim, pool, classes, ignore_index
+    model, layers, score_func, channel_dim, pool, classes, ignore_index, per_target
         As for `score_layers`.
 
     Examples
@@ -52,9 +52,10 @@ class LayerScorer:
         pool: Pool = "mean",
         classes: Any = None,
         ignore_index: Any = PADDING,
+        per_target: bool = False,
     ) -> None:
         self._recorder = Recorder(model, layers, channel_dim, pool)
-        self._scoring = Scoring(self._recorder, score_func, classes, ignore_index)
+        self._scoring = Scoring(self._recorder, score_func, classes, ignore_index, per_target)
         self._collector = self._scoring.collector
         self._is_recording = False
 

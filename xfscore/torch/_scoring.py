@@ -17,10 +17,17 @@ class Scoring:
     """A recorder, the collector of its rows, and what is known of the batches so far."""
 
     def __init__(
-        self, recorder: Recorder, score_func: Callable[..., Any], classes: Any, ignore_index: Any
+        self,
+        recorder: Recorder,
+        score_func: Callable[..., Any],
+        classes: Any,
+        ignore_index: Any,
+        per_target: bool,
     ) -> None:
         self.recorder = recorder
-        self.collector = collector_for(score_func, recorder.layers, classes, ignore_index)
+        self.collector = collector_for(
+            score_func, recorder.layers, classes, ignore_index, per_target
+        )
         self.needs_labels = self.collector.score.target != "none"
         # The layers that have rows, in the order of their first calls.
         self.called: list[str] = []
@@ -33,7 +40,9 @@ class Scoring:
                 f"y is None, but {self.collector.score.name} needs labels. Pass a label for each "
                 "sample of the batch."
             )
-        return BatchTargets(y, mask, sample_weight, self.collector.ignored_label)
+        return BatchTargets(
+            y, mask, sample_weight, self.collector.ignored_label, self.collector.per_target
+        )
 
     def note_batch(self, targets: BatchTargets, called: list[str]) -> None:
         self.called = list(dict.fromkeys([*self.called, *called]))

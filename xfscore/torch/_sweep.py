@@ -33,6 +33,7 @@ def score_layers(
     pool: Pool = "mean",
     classes: Any = None,
     ignore_index: Any = PADDING,
+    per_target: bool = False,
     group: Any = None,
     progress: bool | None = None,
 ) -> dict[str, Any]:
@@ -71,6 +72,8 @@ def score_layers(
     ignore_index : label, optional
         Rows with this label or target are left out. Where the default drops a continuous target,
         a warning says so.
+    per_target : bool
+        y's last axis lists T targets, such as concepts, and the scores get a first axis of T.
     group : ProcessGroup, optional
         The ranks whose rows to combine, such as ``torch.distributed.group.WORLD``. All of them must
         make this call. By default, the scores are those of this rank.
@@ -100,7 +103,7 @@ def score_layers(
         # Beneath the wrappers: DDP's forward pass would wait for ranks that have no more batches.
         model = modules_of(model)[""]
         recorder = Recorder(model, layers, channel_dim, pool)
-        scoring = Scoring(recorder, score_func, classes, ignore_index)
+        scoring = Scoring(recorder, score_func, classes, ignore_index, per_target)
         bar = tqdm(
             batches,
             "Scoring layers",
@@ -137,7 +140,9 @@ class _Sweep:
 
     def run(self, items: Iterable[Any]) -> None:
         for item in items:
-            batch = read_batch(item, self._model, self._scoring.needs_labels)
+            batch = read_batch(
+                item, self._model, self._scoring.needs_labels, self._scoring.collector.per_target
+            )
             for part in without_left_padding(batch, self._may_move_padding):
                 is_first = not self._scoring.called
                 self._forward(part)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from xfscore._core.arrays import HOST
-from xfscore._inputs import vectors
+from xfscore._inputs import many_targets, vectors
 
 ADDITIVE_MASK = (
     "has negative values, as an additive one does. Pass 1 or True for the positions that count, "
@@ -25,10 +25,17 @@ class Rows(NamedTuple):
 class BatchTargets:
     """y, the mask and the weights, checked against one another."""
 
-    def __init__(self, y: Any, mask: Any, sample_weight: Any, ignored_label: int | None) -> None:
+    def __init__(
+        self, y: Any, mask: Any, sample_weight: Any, ignored_label: int | None, per_target: bool
+    ) -> None:
         """Masked rows get ``ignored_label``, where there is one: that costs less than weights."""
-        self.y: Any = None if y is None else _read_labels(y)
-        self.shape: tuple[int, ...] = () if self.y is None else tuple(self.y.shape)
+        if per_target:
+            _refuse_nested(y, "y")
+            y, ignored_label = many_targets.with_shape(y), None
+        self.y: Any = y if y is None or per_target else _read_labels(y)
+        # The axes of y that count rows.
+        self.shape: tuple[int, ...] = () if y is None else tuple(self.y.shape)
+        self.shape = self.shape[:-1] if per_target else self.shape
         self.per_position = len(self.shape) > 1
         self.mask: Tensor | None = None
         # The least entry of a mask on a device, for a check that does not have to wait now.

@@ -16,6 +16,7 @@ from xfscore._core.rows import Rows
 from xfscore._core.threads import get_num_threads, run_all, spans
 from xfscore._engines.numba import dense
 from xfscore._engines.numba.arguments import TASK_ENTRIES, Variant, power_of_two, row_arrays
+from xfscore._engines.numba.members import sum_members as sum_members  # For many targets.
 from xfscore._engines.numba.simd import LANES
 from xfscore._reductions.base import Reduction, Sums, map_fields, take_columns
 
