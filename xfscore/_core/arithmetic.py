@@ -6,12 +6,33 @@ import numpy as np
 
 from xfscore._core.arrays import Array, is_tensor, namespace, place_of, take_rows
 
+# OpenBLAS starts no threads for a product of up to this many.
+_SERIAL_MULTIPLICATIONS = 1 << 18
+
 
 def safe_denominator(values: Array) -> Array:
     """The values with 1 in place of 0, to divide numerators that are 0 there."""
     if is_tensor(values):  # One operation in place of three.
         return namespace(values).threshold(values, 0, 1)
     return namespace(values).where(values > 0, values, 1.0)
+
+
+def sum_over_groups(values: Array) -> Array:
+    """The sum along axis 0. NumPy's ``sum`` would take twice as long over a few values."""
+    xp = namespace(values)
+    return np.add.reduce(values) if xp is np else xp.sum(values, axis=0)
+
+
+def serial_product(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """``a @ b`` of small matrices, in parts that OpenBLAS computes on the calling thread.
+
+    Its own threads would have to wait for cores on which those of torch are still spinning.
+    """
+    step = max(_SERIAL_MULTIPLICATIONS // (len(a) * b.shape[1]), 1)
+    product = a[:, :step] @ b[:step]
+    for start in range(step, len(b), step):
+        product += a[:, start : start + step] @ b[start : start + step]
+    return product
 
 
 def veltkamp_split(values: Array) -> tuple[Array, Array]:

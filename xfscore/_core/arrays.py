@@ -18,11 +18,12 @@ R = TypeVar("R")
 
 # NumPy has no bfloat16, so the view of such a tensor carries its bits under this dtype.
 BFLOAT16 = np.dtype([("bfloat16", np.uint16)])
+_NUMPY = np.ndarray | np.generic
 
 
 def namespace(array: Array) -> Any:
     """The array API namespace. NumPy serves as it is, which spares small calls the wrappers."""
-    if isinstance(array, np.ndarray | np.generic):
+    if isinstance(array, _NUMPY):
         return np
     return imported("array_api_compat.torch") if is_tensor(array) else compat.array_namespace(array)
 

@@ -100,7 +100,7 @@ def read(batch: Batch, kind: TargetKind, ignored: Any, y_offset: float | None) -
     kept = codes >= 0 if factors.skips else None
     if kind == "none":
         return _without_classes(batch, kept)
-    tally = _tally(n, kept, weights)._replace(declared=factors.categories is not None)
+    tally = _tally(n, kept, weights, declared=factors.categories is not None)
     rows = Rows(codes, len(factors.classes), weights)
     return Targets(rows, factors.classes, tally, factors.categories)
 
@@ -117,13 +117,13 @@ def _without_classes(batch: Batch, kept: Array | None, target: Array = None) -> 
     return Targets(Rows(codes, 1, batch.weights, target), None, tally)
 
 
-def _tally(n: int, kept: Array | None, weights: Array | None) -> Tally:
+def _tally(n: int, kept: Array | None, weights: Array | None, declared: bool = False) -> Tally:
     rows = n if kept is None else int(namespace(kept).count_nonzero(kept))
     if weights is None:
-        return Tally(rows, float(rows))
+        return Tally(rows, float(rows), False, declared)
     xp = namespace(weights)
     weight = xp.sum(weights if kept is None else xp.where(kept, weights, 0.0))
-    return Tally(rows, float(weight), weighted=True)
+    return Tally(rows, float(weight), True, declared)
 
 
 def _positive(weights: Array | None) -> Array | None:

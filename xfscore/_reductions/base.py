@@ -141,6 +141,10 @@ class Reduction(ABC):
         total = sum(xp.sum(field, axis=tuple(range(field.ndim - 1))) for field in sums)
         return xp.isfinite(total)
 
+    def is_ordinary(self, sums: Sums) -> bool:
+        """A quick test of NumPy sums. Those that pass have no fault, nor one of their range."""
+        return False
+
     def find_fault(self, sums: Sums, nan_policy: str) -> Fault | None:
         """What the sums show to be wrong with X, so that it is refused."""
         if nan_policy == "propagate":

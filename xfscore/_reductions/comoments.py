@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xfscore._core.arithmetic import safe_denominator, sum_of_products
+from xfscore._core.arithmetic import safe_denominator, serial_product, sum_of_products
 from xfscore._core.arrays import Array, namespace
 from xfscore._core.matrix import Compressed, as_column
 from xfscore._core.rows import Rows
@@ -80,11 +80,11 @@ class ComomentReduction(ShiftedReduction):
         y_shift = (members @ target / count)[0, 0]
         y_z = target - y_shift
         weighted = members * y_z
-        sum_x, cross = members @ x, weighted @ x
+        sum_x, cross = serial_product(members, x), serial_product(weighted, x)
         x *= x
         zeros = np.zeros(sum_x.shape)
-        of_y = zeros + y_shift, zeros + weighted.sum(), zeros + weighted @ y_z
-        return Comoments(count, zeros, sum_x, members @ x, *of_y, cross)
+        of_y = zeros + y_shift, zeros + members @ y_z, zeros + weighted @ y_z
+        return Comoments(count, zeros, sum_x, serial_product(members, x), *of_y, cross)
 
     def entry_terms(self, x: Array, weights: Array, target: Array | None) -> dict[str, Array]:
         wx = weights * x
@@ -108,6 +108,9 @@ class ComomentReduction(ShiftedReduction):
             y_sum_z2=y.sum_z2 - sums.y_sum_z2,
         )
         return sums, self.omit and entries.mostly_cancelled(sums.y_sum_z2, y.sum_z2)
+
+    def is_ordinary(self, sums: Comoments) -> bool:
+        return sums.of_x.is_ordinary() and sums.of_y.is_ordinary()
 
     def find_fault(self, sums: Comoments, nan_policy: str) -> Fault | None:
         if not isfinite(namespace(sums.count).max(sums.y_sum_z2)):

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xfscore._core.arithmetic import safe_denominator, sum_of_products
+from xfscore._core.arithmetic import safe_denominator, serial_product, sum_of_products
 from xfscore._core.arrays import Array, namespace
 from xfscore._core.rows import Rows
 from xfscore._reductions import entries, tiles
@@ -113,10 +113,14 @@ class CountReduction(ShiftedReduction):
     ) -> Counts | WeightedCounts | None:
         if x.min() < 0:
             return None
-        total = members @ x
+        total = serial_product(members, x)
         has_term = np.greater(x, 0, out=x)
-        sums = Counts(count, np.zeros(total.shape), total, members @ has_term)
-        return sums if rows.weights is None else WeightedCounts(*sums, members @ (1 - has_term))
+        sums = Counts(count, np.zeros(total.shape), total, serial_product(members, has_term))
+        return (
+            sums
+            if rows.weights is None
+            else WeightedCounts(*sums, serial_product(members, 1 - has_term))
+        )
 
     def entry_terms(self, x: Array, weights: Array, target: Array | None) -> dict[str, Array]:
         xp = namespace(x)

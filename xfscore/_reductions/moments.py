@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xfscore._core.arithmetic import at_heaviest, safe_denominator, sum_of_products
+from xfscore._core.arithmetic import at_heaviest, safe_denominator, serial_product, sum_of_products
 from xfscore._core.arrays import Array, namespace, place_of, to_host
 from xfscore._core.rows import Rows
 from xfscore._reductions import entries, tiles
@@ -38,6 +38,11 @@ class Moments(NamedTuple):
         sum_z = self.sum_z - self.count * step
         return Moments(self.count, shift, sum_z, self.sum_z2 - step * (self.sum_z + sum_z))
 
+    def is_ordinary(self) -> bool:
+        """Whether all squares are finite, and far from both underflow and overflow. For NumPy."""
+        largest = np.maximum.reduce(self.sum_z2 + self.shift * self.shift, None)
+        return bool(largest < 1e260 and np.minimum.reduce(self.sum_z2, None) > 1e-260)
+
     def imprecise(self) -> Array:
         return self.sum_z * self.sum_z > (1 - 1 / TOLERATED_LOSS) * self.count * self.sum_z2
 
@@ -65,13 +70,16 @@ class MomentReduction(ShiftedReduction):
         return Moments(tiles.total_weight(), shift, xp.sum(wz, axis=0), sum_of_products(wz, z))
 
     def sum_products(self, members: Array, count: Array, x: Array, rows: Rows) -> Moments:
-        sum_x = members @ x
+        sum_x = serial_product(members, x)
         x *= x
-        return Moments(count, np.zeros(sum_x.shape), sum_x, members @ x)
+        return Moments(count, np.zeros(sum_x.shape), sum_x, serial_product(members, x))
 
     def entry_terms(self, x: Array, weights: Array, target: Array | None) -> dict[str, Array]:
         wx = weights * x
         return {"sum_z": wx, "sum_z2": wx * x}
+
+    def is_ordinary(self, sums: Moments) -> bool:
+        return sums.is_ordinary()
 
     def find_range_fault(self, sums: Moments, weight: float) -> Fault | None:
         return range_fault(sums, weight)
@@ -84,8 +92,6 @@ class MomentReduction(ShiftedReduction):
 
 def range_fault(sums: Moments, weight: float, cross: Array = None) -> Fault | None:
     """The features whose squares underflow, or overflow once the classes are taken together."""
-    if _is_ordinary(sums, weight):
-        return None
     xp = namespace(sums.count)
     between = xp.max(sums.shift, axis=0) - xp.min(sums.shift, axis=0)
     overflows = xp.isinf(4 * (xp.sum(sums.sum_z2, axis=0) + between * between * max(weight, 1)))
@@ -101,8 +107,6 @@ def underflowing(sums: Moments, weight: float, cross: Array) -> np.ndarray:
 
     ``cross`` is a further sum that is 0 for a constant feature.
     """
-    if _is_ordinary(sums, weight):
-        return np.empty(0, np.int64)
     place = place_of(sums.count)
     xp, limits = place.xp, place.xp.finfo(place.real)
     smallest = float(limits.smallest_normal)
@@ -122,10 +126,3 @@ def underflowing(sums: Moments, weight: float, cross: Array) -> np.ndarray:
 
     varies_within = in_some_class((sums.sum_z != 0) | (sums.sum_z2 != 0))
     return flat[to_host(varies_within | (in_some_class(is_tiny) & in_some_class(differs)))]
-
-
-def _is_ordinary(sums: Moments, weight: float) -> bool:
-    """A quick test that most sums on the host pass, which rules out underflow and overflow."""
-    if not isinstance(sums.count, np.ndarray) or weight > 1e20:
-        return False
-    return bool(sums.sum_z2.min() > 1e-260 and (sums.sum_z2 + sums.shift**2).max() < 1e260)

@@ -11,6 +11,7 @@ The work has three sizes:
 
 from collections.abc import Iterator
 from functools import partial
+from math import isfinite
 from typing import NamedTuple
 
 import numpy as np
@@ -96,14 +97,14 @@ def _by_products(reduction: ShiftedReduction, X: Array, rows: Rows) -> Sums | No
     members = (rows.codes == np.arange(rows.n_classes)[:, None]).astype(np.float64)
     if rows.weights is not None:
         members *= rows.weights
-    count = members.sum(axis=1, keepdims=True)
+    count = np.add.reduce(members, 1, keepdims=True)
     if reduction.omit:
         count = count.repeat(X.shape[1], axis=1)
     sums = reduction.sum_products(members, count, widened(X).astype(np.float64), rows)
     # A skipped row that holds NaN or overflows shows here as well.
-    if sums is None or not np.isfinite(getattr(sums, reduction.probe).sum()):
+    if sums is None or not isfinite(np.add.reduce(getattr(sums, reduction.probe), None)):
         return None
-    return None if reduction.imprecise(sums).any() else sums
+    return None if np.count_nonzero(reduction.imprecise(sums)) else sums
 
 
 def _groups(bounds: np.ndarray, block_rows: int) -> Iterator[_Group]:

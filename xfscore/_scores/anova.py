@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from xfscore._core.arithmetic import safe_denominator
+from xfscore._core.arithmetic import safe_denominator, sum_over_groups
 from xfscore._core.arrays import Array, namespace
 from xfscore._reductions.moments import MomentReduction, Moments
 from xfscore._scores import pvalues, small_classes
@@ -28,13 +28,13 @@ class Spread(NamedTuple):
 
     def unweighted(self) -> tuple[Array, Array]:
         """The spread between and within the groups, of which each has one vote."""
-        xp, variance = namespace(self.count), sample_variance(self.count, self.scatter)
-        return xp.sum(self.deviation * self.deviation, axis=0), xp.sum(variance, axis=0)
+        variance = sample_variance(self.count, self.scatter)
+        return sum_over_groups(self.deviation * self.deviation), sum_over_groups(variance)
 
     def weighted(self) -> tuple[Array, Array]:
         """The sums of squares between and within the groups."""
-        xp, between = namespace(self.count), self.count * self.deviation * self.deviation
-        return xp.sum(between, axis=0), xp.sum(self.scatter, axis=0)
+        between = self.count * self.deviation * self.deviation
+        return sum_over_groups(between), sum_over_groups(self.scatter)
 
 
 def _compare(
@@ -48,7 +48,7 @@ def _compare(
     if data.omit or contrast.reference is not None:
         # Without more rows than classes there is no variance to compare with.
         count = sums.count if contrast.reference is None else spread.count
-        between = xp.where(xp.sum(count, axis=0) > n_groups(count), between, 0.0)
+        between = xp.where(sum_over_groups(count) > n_groups(count), between, 0.0)
     return contrast.with_sign(ratio(between, within), spread.deviation), spread.count
 
 
@@ -155,7 +155,7 @@ def f_classif(
 
     def formula(sums: Moments) -> tuple[Array, Array, Array]:
         fisher, count = _compare(contrast, sums, Spread.weighted)
-        groups, n = n_groups(count), namespace(count).sum(count, axis=0)
+        groups, n = n_groups(count), sum_over_groups(count)
         between_dof, residual_dof = safe_denominator(groups - 1), safe_denominator(n - groups)
         return fisher * (residual_dof / between_dof), between_dof, residual_dof
 

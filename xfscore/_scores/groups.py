@@ -6,7 +6,7 @@ features.
 
 from math import inf
 
-from xfscore._core.arithmetic import at_heaviest, safe_denominator
+from xfscore._core.arithmetic import at_heaviest, safe_denominator, sum_over_groups
 from xfscore._core.arrays import Array, namespace, replace_where, to_host
 from xfscore._reductions.counts import Counts
 from xfscore._reductions.moments import Moments
@@ -17,7 +17,7 @@ from xfscore._scores.summary import Summary
 def n_groups(count: Array) -> Array:
     """How many groups have rows, for each feature or for all alike."""
     xp = namespace(count)
-    return xp.sum(xp.astype(count > 0, count.dtype), axis=0)
+    return sum_over_groups(xp.astype(count > 0, count.dtype))
 
 
 def deviations(sums: Moments | Counts, some_empty: bool) -> tuple[Array, Array]:
@@ -26,14 +26,14 @@ def deviations(sums: Moments | Counts, some_empty: bool) -> tuple[Array, Array]:
     ``some_empty`` says that a feature may lack some groups.
     """
     xp, count = namespace(sums.count), sums.count
-    n = xp.sum(count, axis=0)
+    n = sum_over_groups(count)
     if some_empty:
         offset, origin = sums.sum_z / safe_denominator(count), at_heaviest(count, sums.shift)
         n = safe_denominator(n)
     else:
         offset, origin = sums.sum_z / count, sums.shift
     centred = (sums.shift - origin[0, ...]) + offset
-    deviation = centred - xp.sum(count * centred, axis=0) / n
+    deviation = centred - sum_over_groups(count * centred) / n
     if some_empty:
         deviation = xp.where((count > 0) & (n_groups(count) > 1), deviation, 0.0)
     return deviation, offset

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 
@@ -88,15 +88,21 @@ def _tail(survival: Callable[..., np.ndarray], statistic: Array, *dofs: Array) -
     given = [dof.astype(np.float64, copy=False) for dof in given]
     if size.size < 4 * _PIECES * _POINTS:
         return place.put(survival(*given, size), place.real)
+    # The p-values take the place of the statistics in this copy, a piece at a time.
     flat = size.reshape(-1)
     if all(dof.min() == dof.max() for dof in given):
-        interpolant = _interpolant(lambda x: survival(*(f.max() for f in given), x), flat)
-        parts = run_all(lambda span: interpolant(flat[span]), spans(len(flat), 1 << 15))
+        piece, interpolant = 1 << 15, _interpolant(partial(survival, *map(np.max, given)), flat)
+
+        def convert(span: slice) -> None:
+            flat[span] = interpolant(flat[span])
     else:
-        given = [np.broadcast_to(dof, size.shape).reshape(-1) for dof in given]
-        pieces = spans(len(flat), 1 << 11)
-        parts = run_all(lambda span: survival(*(f[span] for f in given), flat[span]), pieces)
-    return place.put(np.concatenate(parts).reshape(size.shape), place.real)
+        piece, given = 1 << 11, [np.broadcast_to(dof, size.shape) for dof in given]
+
+        def convert(span: slice) -> None:
+            flat[span] = survival(*(dof.flat[span] for dof in given), flat[span])
+
+    run_all(convert, spans(len(flat), piece))
+    return place.put(flat.reshape(size.shape), place.real)
 
 
 @cache

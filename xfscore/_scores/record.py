@@ -88,8 +88,9 @@ class Score:
         return list(inspect.signature(self.formula).parameters.values())[1:]
 
     def check_options(self, options: dict[str, Any]) -> None:
-        for name in options.keys() - (self.formula.__kwdefaults__ or {}).keys():
-            raise TypeError(f"{self.name}() got an unexpected keyword argument {name!r}")
+        for name in options:
+            if name not in (self.formula.__kwdefaults__ or ()):
+                raise TypeError(f"{self.name}() got an unexpected keyword argument {name!r}")
 
 
 class ScoreFunction(Protocol[Result]):

@@ -19,8 +19,16 @@ from xfscore._core.matrix import Compressed, Dense
 from xfscore._core.panels import cut, map_panels
 from xfscore._inputs import Batch, Features
 from xfscore._inputs.targets import Tally, Targets
-from xfscore._reductions.base import Fault, Reduction, Sums, panels_of, take_columns, widest_panel
-from xfscore._state.checks import QuickCheck, check_fits, check_memory, refusal
+from xfscore._reductions.base import (
+    Fault,
+    Reduction,
+    Sums,
+    panels_of,
+    take_classes,
+    take_columns,
+    widest_panel,
+)
+from xfscore._state.checks import ORDINARY_WEIGHT, QuickCheck, check_fits, check_memory, refusal
 from xfscore._state.settings import Settings
 from xfscore._state.snapshot import Snapshot
 
@@ -145,6 +153,9 @@ class Summary:
     def _inspect(self, sums: Sums) -> tuple[Fault | None, Array | None]:
         """What is wrong with X; under "propagate", also the features that do not get NaN."""
         reduction, policy = self.reduction, self.settings.nan_policy
+        quick = self.check_range and self.place.xp is np and self.tally.weight < ORDINARY_WEIGHT
+        if quick and reduction.is_ordinary(sums):
+            return None, None
         if self.check_values and (fault := reduction.find_fault(sums, policy)):
             return fault, None
         fault = reduction.find_range_fault(sums, self.tally.weight) if self.check_range else None
@@ -174,12 +185,18 @@ def _first_of(faults: list[tuple[int, Fault]]) -> Fault:
     return Fault(message, sorted({start + c for start, fault in same for c in fault.columns}))
 
 
-def of_snapshot(settings: Settings, snapshot: Snapshot | None) -> Summary:
+def of_snapshot(settings: Settings, snapshot: Snapshot | None, slots: Array = None) -> Summary:
+    """``slots`` says where in the sums the classes lie, if they are not in order."""
     if snapshot is None:
         raise ValueError(NO_ROWS)
     classes, sums, tally, features, y_offset = snapshot
-    place, everything = place_of(sums.count), [slice(0, prod(features.shape))]
-    return Summary(settings, classes, tally, features, y_offset, place, everything, lambda _: sums)
+
+    def sums_of(panel: slice) -> Sums:
+        part = take_columns(sums, panel)
+        return part if slots is None else take_classes(part, slots)
+
+    place, panels = place_of(sums.count), panels_of(sums)
+    return Summary(settings, classes, tally, features, y_offset, place, panels, sums_of)
 
 
 def of_batch(settings: Settings, batch: Batch, targets: Targets, graph: Array = None) -> Summary:

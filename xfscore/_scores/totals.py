@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from xfscore._core.arithmetic import safe_denominator
+from xfscore._core.arithmetic import safe_denominator, sum_over_groups
 from xfscore._core.arrays import Array, namespace
 from xfscore._reductions.counts import CountReduction, Counts
 from xfscore._scores import pvalues
@@ -38,8 +38,7 @@ def _of_label_matrix(
         return TestResult(*data.evaluate(formula))
 
     def summed(terms: Array, has_rows: Array) -> TestResult:
-        xp = namespace(terms)
-        statistic, dof = xp.sum(terms, axis=0), safe_denominator(xp.sum(has_rows, axis=0) - 1)
+        statistic, dof = sum_over_groups(terms), safe_denominator(sum_over_groups(has_rows) - 1)
         return TestResult(statistic, pvalues.chi2_tail(statistic, dof))
 
     record = Score(share, CountReduction, over_targets=summed)
@@ -48,10 +47,10 @@ def _of_label_matrix(
 
 def _terms(groups: Counts, some_empty: bool) -> tuple[Array, Array]:
     """Each group's ``n_c (m_c - m)^2 / m``, and m_c - m. In means, large totals do not cancel."""
-    xp = namespace(groups.count)
+    namespace(groups.count)
     deviation, offset = deviations(groups, some_empty)
-    shares = groups.count / safe_denominator(xp.sum(groups.count, axis=0))
-    mean = xp.sum(shares * (groups.shift + offset), axis=0)
+    shares = groups.count / safe_denominator(sum_over_groups(groups.count))
+    mean = sum_over_groups(shares * (groups.shift + offset))
     # Divided before it is squared, a deviation of any size stays in range.
     return groups.count * (deviation / safe_denominator(mean)) * deviation, deviation
 
@@ -90,7 +89,7 @@ def chi2(
     def formula(sums: Counts) -> tuple[Array, Array]:
         groups = contrast.groups(sums)
         terms, deviation = _terms(groups, data.omit)
-        statistic = namespace(terms).sum(terms, axis=0)
+        statistic = sum_over_groups(terms)
         dof = safe_denominator(n_groups(groups.count) - 1)
         return contrast.with_sign(statistic, deviation), dof
 

@@ -12,7 +12,7 @@ from xfscore._reductions.base import Fault, Reduction, Sums, cell_bytes
 from xfscore._state.settings import Settings
 
 # Up to this weight of all rows, the bounds of `QuickCheck` hold in float32 as well.
-_ORDINARY_WEIGHT = 1e9
+ORDINARY_WEIGHT = 1e9
 
 
 def check_fits(what: str, size: int, place: Place, parts: int = 1) -> None:
@@ -45,7 +45,7 @@ class QuickCheck(NamedTuple):
         """For `find_fault`, and also for `find_range_fault` if given the ``weight`` of all rows."""
         place = place_of(sums.count)
         xp = place.xp
-        if xp is np or not reduction.screened or (weight or 0) > _ORDINARY_WEIGHT:
+        if xp is np or not reduction.screened or (weight or 0) > ORDINARY_WEIGHT:
             return None
         limits = xp.finfo(place.real)
         if weight is None:

@@ -238,15 +238,23 @@ def check_deferred(state: State) -> State:
 
 def snapshot(state: State) -> Snapshot | None:
     """What a state without a patch or deferred batches holds; None if it has no rows."""
+    unsorted, slots = unsorted_snapshot(state)
+    if unsorted is None or slots is None:
+        return unsorted
+    with place_of(slots).computing():
+        return unsorted._replace(sums=take_classes(unsorted.sums, slots))
+
+
+def unsorted_snapshot(state: State) -> tuple[Snapshot | None, Array | None]:
+    """`snapshot` without a copy of the sums, and where in them its classes lie, unless in order."""
     state = _without_queue(state)
     if state.sums is None or state.features is None:
-        return None
+        return None, None
     classes, slots = state.class_index.sorted() if state.class_index.size else (None, [0])
     place = place_of(state.sums.count)
     with place.computing():
         chosen = _slot_array(slots, state.sums, place)
-        sums = state.sums if chosen is None else take_classes(state.sums, chosen)
-    return Snapshot(classes, sums, state.tally, state.features, state.y_offset)
+    return Snapshot(classes, state.sums, state.tally, state.features, state.y_offset), chosen
 
 
 def _joined(earlier: Features | None, later: Features) -> Features:

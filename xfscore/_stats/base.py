@@ -70,10 +70,13 @@ class Stats:
         self._state = state = states.apply_patch(self._state)
         return state
 
-    def _snapshot(self) -> Snapshot | None:
+    def _checked(self) -> State:
         """Raises what updates that did not wait for the device would have refused."""
         self._state = states.check_deferred(self._current())
-        return states.snapshot(self._current())
+        return self._current()
+
+    def _snapshot(self) -> Snapshot | None:
+        return states.snapshot(self._checked())
 
     def _by_class(self, formula: Callable[[summary.Summary, Any], Array]) -> Array:
         """A property: a formula's values for sums that may hold anything."""
@@ -173,9 +176,8 @@ class Stats:
         if type(other) is not type(self):
             raise TypeError(f"Cannot merge {type(other).__name__} into {type(self).__name__}.")
         self._state.settings.check_mergeable(other._state.settings)
-        self._state = states.check_deferred(self._current())
         part = other._snapshot()
-        return self._holding(states.merge(self._current(), part))
+        return self._holding(states.merge(self._checked(), part))
 
     def all_reduce(self, group: Any = None) -> Self:
         """The statistics of all ``torch.distributed`` ranks, as a new object, the same on each.
@@ -270,8 +272,9 @@ def _method(owner: type[Stats], function: ScoreFunction[Any]) -> Callable[..., A
 
 
 def score_of(stats: Stats, record: Score, options: dict[str, Any]) -> Any:
-    snapshot = stats._snapshot()
-    return finish(record, summary.of_snapshot(stats._state.settings, snapshot), options)
+    state = stats._checked()
+    data = summary.of_snapshot(state.settings, *states.unsorted_snapshot(state))
+    return finish(record, data, options)
 
 
 def without_classes(stats: Stats) -> Stats:
