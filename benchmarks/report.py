@@ -12,6 +12,7 @@ SECTIONS = {
     "dense": r"^(?:fscore|f_classif|chi2|r_regression|f_regression),(?! Dask| memory| stream)",
     "small": r"^small|^new process",
     "sparse": r"^sparse",
+    "ranks": r"^(?:mann_whitney|markers|kruskal|spearman|auc),",
     "streams": r"^stream|updates|Dask|memory map|, stream",
     "targets": r"^per_target|^permutation_test",
     "models": r"^score_layers|backward|^Select|^mrmr",

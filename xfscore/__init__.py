@@ -6,6 +6,7 @@ from xfscore._engines import Engine
 from xfscore._permutation.significance import PermutationResult, permutation_test
 from xfscore._redundancy.mrmr import mrmr
 from xfscore._scores.anova import f_classif, fisher_score, fscore
+from xfscore._scores.markers import markers
 from xfscore._scores.ranks import auc, kruskal, mann_whitney, spearman
 from xfscore._scores.record import Score, ScoreFunction
 from xfscore._scores.regression import f_regression, r_regression
@@ -40,6 +41,7 @@ __all__ = [
     "get_num_threads",
     "kruskal",
     "mann_whitney",
+    "markers",
     "mean_difference",
     "mrmr",
     "permutation_test",

@@ -42,7 +42,7 @@ def stored(backend, X, layout):
 
 def score(backend, name, X, y, layout="dense", **options):
     function, X = getattr(xfscore, name), stored(backend, np.asarray(X), layout)
-    if backend.engine == "portable":
+    if backend.engine != "triton":
         return backend.score(function, X, y, **options)
     with engines_used() as used:
         result = function(X, y, **options)

@@ -134,7 +134,7 @@ def test_neighbouring_values_of_every_dtype_do_not_tie(backend, dtype):
 def test_bfloat16(backend):
     X = torch.tensor([[1, 1.0078125, -1, -1.0078125, 0.0, -0.0, 1, NAN, -NAN, np.inf]]).T
     y, options = np.arange(10) % 2, {"nan_policy": "omit"}
-    engine = "portable"
+    engine = None if backend.engine == "triton" else backend.engine
     result = xfscore.auc(X.bfloat16().to(backend.device), y, engine=engine, **options)
     exact.assert_exact(backend.result(result), exact.exact("auc", X.numpy(), y, **options))
 

@@ -194,6 +194,22 @@ def in_memory(X: Dense) -> Dense:
     return Dense(X.shape, X.place, view, by_column=X.by_column)
 
 
+def unrounded(X: Matrix, panel: slice, part: Matrix) -> Matrix:
+    """A panel of X in the same order, without the ties that floats make of a table's integers."""
+    if not isinstance(X, Dense) or X.integers is None or not isinstance(part, Dense):
+        return part
+    part = in_memory(part)
+    view: Array = part.view
+    if view.dtype != np.float64:
+        return part
+    for column in np.flatnonzero(np.fmax(np.fmax.reduce(view), -np.fmin.reduce(view)) >= 2**53):
+        if (exact := X.integers(panel.start + int(column))) is not None:
+            view = view.copy("F") if view is part.view else view
+            levels = np.unique(exact, return_inverse=True)[1]
+            view[:, column] = np.where(np.isnan(view[:, column]), np.nan, levels)
+    return part._replace(view=view)
+
+
 def _written(whole: Array | None, rows: slice, block: np.ndarray, n: int) -> np.ndarray:
     """The array of all n rows, with a block in it."""
     if len(block) == n:

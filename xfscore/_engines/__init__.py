@@ -9,7 +9,8 @@ An engine is a package with two names:
 For quicker streams, the module may also have ``add(reduction, X, rows, sums)``, which adds X to
 contiguous sums in place and returns them, and ``as_patch(reduction, X, rows)``, as described below.
 For a reduction that takes whole columns, it may have a quicker ``Transposer`` of CSR, and
-for many targets a ``sum_members``: see `_reductions.many_shifted`.
+``prepare(rows)``, whose result it then gets as the rows of each panel. For many targets it may have
+``sum_members``: see `_reductions.many_shifted`.
 """
 
 import logging
@@ -26,6 +27,7 @@ from xfscore._core.many_rows import ManyRows
 from xfscore._core.matrix import Compressed, Dense, Stored
 from xfscore._core.rows import Rows
 from xfscore._engines import numba, triton
+from xfscore._inputs import Batch
 from xfscore._reductions import many
 from xfscore._reductions.base import (
     Reduction,
@@ -90,6 +92,13 @@ def _optional(name: str, engine: Engine, reduction: Reduction, X: Dense | Compre
     if engine == "portable" or X.positions is not None or X.stored is not None:
         return None
     return getattr(_module(engine, reduction, X), name, None)
+
+
+def prepare(engine: Engine, reduction: Reduction, batch: Batch, rows: Rows) -> Any:
+    """The rows in the form in which `reduce` takes them, for a reduction that is not mergeable."""
+    prepared = reduction.prepare(batch, rows)
+    module = None if engine == "portable" else _module(engine, reduction, batch.X)
+    return module.prepare(prepared) if module and hasattr(module, "prepare") else prepared
 
 
 def transposer(engine: Engine, reduction: Reduction, X: Compressed) -> Transposer:

@@ -55,15 +55,27 @@ def read(X: Any) -> tuple[Dense | Compressed, Any, str | None] | None:
     """A table's matrix, its column names and the wrapper of its results; None if X is no table."""
     if is_pandas(X):
         frame = X.to_frame() if X.ndim == 1 else X
-        return pandas_frames.read(frame), frame.columns, "pandas"
+        return _with_integers(pandas_frames.read(frame), frame), frame.columns, "pandas"
     if is_pandas_array(X):
         return pandas_frames.read(as_series(X).to_frame()), None, None
     if (wrapped := wrap(X)) is None:
         return None
     frame = wrapped.to_frame() if len(wrapped.shape) == 1 else wrapped
     if frame.implementation.is_polars() or frame.implementation.is_pyarrow():
-        return arrow_frames.read(frame), frame.columns, None
+        return _with_integers(arrow_frames.read(frame), frame), frame.columns, None
     return pandas_frames.read(frame.to_pandas()), frame.columns, None
+
+
+def _with_integers(matrix: Dense | Compressed, frame: Any) -> Dense | Compressed:
+    def integers(position: int) -> np.ndarray | None:
+        if is_pandas(frame):
+            column = frame.iloc[:, position]
+            kind = column.dtype.kind
+            return column.to_numpy(f"{kind}8", na_value=0) if kind in "iu" else None
+        column, nw = frame[:, position], imported("narwhals.stable.v2")
+        return column.fill_null(0).to_numpy() if column.dtype in (nw.Int64, nw.UInt64) else None
+
+    return matrix._replace(integers=integers) if isinstance(matrix, Dense) else matrix
 
 
 def column_values(column: Any) -> np.ndarray:

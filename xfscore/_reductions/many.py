@@ -4,6 +4,7 @@ Any reduction can be run for each target in turn, on a part of X that is in memo
 take products of X with all targets instead, where that is quicker.
 """
 
+from collections.abc import Callable
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -13,6 +14,7 @@ from xfscore._core.arrays import Array
 from xfscore._core.columns import in_memory
 from xfscore._core.many_rows import ManyRows
 from xfscore._core.matrix import Compressed, Dense, joined
+from xfscore._core.rows import Rows
 from xfscore._inputs import Batch
 from xfscore._reductions import many_ranks, many_shifted
 from xfscore._reductions.base import Reduction, Sums, map_fields, merge_by_panels
@@ -38,12 +40,12 @@ class Tools(NamedTuple):
     kernel: MemberKernel | None = None
 
 
-def prepare(reduction: Reduction, batch: Batch, rows: ManyRows) -> ManyRows:
+def prepare(prepare_one: Callable[[Batch, Rows], Any], batch: Batch, rows: ManyRows) -> ManyRows:
     """`Reduction.prepare` for many targets. Each is prepared when it is asked for."""
 
     @lru_cache(max(_PREPARED_ROWS // batch.X.shape[0], 1))
     def prepared(target: int) -> Any:
-        return reduction.prepare(batch._replace(y=batch.y.column(target)), rows.of_target(target))
+        return prepare_one(batch._replace(y=batch.y.column(target)), rows.of_target(target))
 
     prepared(0)  # Refuses bad weights.
     return rows._replace(prepared=prepared)

@@ -43,13 +43,13 @@ class RankProductReduction(SortingReduction):
             target = rows.target
             if self.omit and entries.weights[0].ndim == 2:
                 target = _target_ranks(entries.weights, rows)
-            return self._sums(entries, target, _sum_of_squares(entries.weights, target))
+            return self._sums(entries, target, sum_of_squares(entries.weights, target))
 
         return sorting.reduce_dense(X, rows, reduce)
 
     def reduce_sparse(self, X: Compressed, rows: Any) -> RankProducts:
         place, xp = X.place, X.place.xp
-        y_sum_r2 = _sum_of_squares(rows.weights, rows.target)
+        y_sum_r2 = sum_of_squares(rows.weights, rows.target)
         padded_target = xp.concat([rows.target, place.zeros(1)])
 
         def reduce(entries: Entries) -> RankProducts:
@@ -84,7 +84,7 @@ class RankProductReduction(SortingReduction):
         return RankProducts(*(field[None, :] for field in fields))
 
 
-def _sum_of_squares(weights: list[Array], ranks: Array) -> Array:
+def sum_of_squares(weights: list[Array], ranks: Array) -> Array:
     return namespace(ranks).sum(total_of(weights) * ranks * ranks, axis=-1)
 
 

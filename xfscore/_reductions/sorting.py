@@ -6,7 +6,7 @@ that above. Arrays here have a row for each column of X, and that column's entri
 
 import sys
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -51,6 +51,8 @@ class RankRows(NamedTuple):
     target: Array | None = None
     target_order: Array | None = None
     target_ties: "Runs | None" = None
+    # What an engine's ``prepare`` has added for its kernels.
+    for_engine: Any = None
 
     @classmethod
     def of(cls, rows: Rows) -> "RankRows":

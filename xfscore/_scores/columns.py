@@ -7,7 +7,7 @@ from typing import Any
 
 from xfscore import _engines
 from xfscore._core.arrays import Array, namespace
-from xfscore._core.columns import Columns, Matrix, StoredColumns
+from xfscore._core.columns import Columns, Matrix, StoredColumns, unrounded
 from xfscore._core.extras import imported
 from xfscore._core.matrix import Dense
 from xfscore._core.panels import map_panels
@@ -27,7 +27,7 @@ class ColumnSummary(Summary):
     batch: Batch
     columns: Columns | StoredColumns
     engine: _engines.Engine
-    # What ``reduction.prepare`` has made of the rows.
+    # What `_engines.prepare` has made of the rows.
     rows: Any
     # Whether to show a progress bar; None shows one on a terminal, if the work is long.
     progress: bool | None = False
@@ -44,7 +44,9 @@ class ColumnSummary(Summary):
 
         def sums_of(panel: slice) -> Sums:
             X = self.columns[panel]
-            sums = _engines.reduce(self.engine, reduction, X, self.rows)
+            sums = _engines.reduce(
+                self.engine, reduction, unrounded(self.batch.X, panel, X), self.rows
+            )
             return sums if extend is None else extend(sums, X)
 
         return replace(self, settings=self.settings._replace(reduction=reduction), sums_of=sums_of)
@@ -89,7 +91,8 @@ def of_batch(settings: Settings, batch: Batch, targets: Targets) -> ColumnSummar
 
     with X.place.computing():
         columns = StoredColumns(X, cut) if isinstance(X, Dense) and X.stored else cut(X)
-        prepare = partial(many.prepare, reduction) if settings.per_target else reduction.prepare
+        prepare = partial(_engines.prepare, engine, reduction)
+        prepare = partial(many.prepare, prepare) if settings.per_target else prepare
         rows = prepare(batch, targets.rows)
     return ColumnSummary(
         settings,
@@ -99,7 +102,7 @@ def of_batch(settings: Settings, batch: Batch, targets: Targets) -> ColumnSummar
         targets.y_offset,
         X.place,
         columns.panels,
-        lambda panel: _engines.reduce(engine, reduction, columns[panel], rows),
+        lambda panel: _engines.reduce(engine, reduction, unrounded(X, panel, columns[panel]), rows),
         check_values=True,
         batch=batch,
         columns=columns,

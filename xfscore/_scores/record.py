@@ -8,6 +8,7 @@ from typing import Any, Literal, Protocol, TypeAlias, TypeVar
 
 from xfscore._core.arrays import Array, is_tensor, untraced
 from xfscore._engines import Engine
+from xfscore._inputs import Batch
 from xfscore._inputs.many_targets import lists_targets
 from xfscore._inputs.targets import Tally, TargetKind, Targets
 from xfscore._reductions.base import Reduction
@@ -16,10 +17,10 @@ from xfscore._scores import per_target as many
 from xfscore._scores import summary as summaries
 from xfscore._scores.classes import check_comparable, reject_continuous_y, reject_single_rows
 from xfscore._scores.docstrings import filled_in
-from xfscore._scores.results import check_class_order, present
+from xfscore._scores.results import check_class_order, present, side_by_side
 from xfscore._scores.summary import NO_ROWS, Summary
 from xfscore._state.settings import NanPolicy, Settings
-from xfscore._state.update import fetch_if_small, is_lazy, reduce_lazy
+from xfscore._state.update import by_columns, fetch_if_small, is_lazy, reduce_lazy
 
 Result = TypeVar("Result", covariant=True)
 # Which values are better: higher ones, lower ones, or those farther from the neutral value.
@@ -180,14 +181,22 @@ def _signature(record: Score, general: inspect.Signature) -> inspect.Signature:
 def in_one_call(
     record: Score, settings: Settings, X: Any, y: Any, sample_weight: Any, options: dict[str, Any]
 ) -> Any:
-    if is_lazy(X):
+    if is_lazy(X) and record.streams:
         return _of_lazy(record, settings, X, y, sample_weight, options)
-    batch = settings.read_batch(X, y, sample_weight)
+    if is_lazy(X):
+        work = partial(_of_batch, record, settings, options)
+        return side_by_side(by_columns(settings, X, y, sample_weight, work))
+    graph = X if record.differentiable and is_tensor(X) and X.requires_grad else None
+    return _of_batch(record, settings, options, settings.read_batch(X, y, sample_weight), graph)
+
+
+def _of_batch(
+    record: Score, settings: Settings, options: dict[str, Any], batch: Batch, graph: Array = None
+) -> Any:
     with batch.X.place.computing():
         targets = settings.read_targets(batch)
     if targets is None:
         raise ValueError(NO_ROWS)
-    graph = X if record.differentiable and is_tensor(X) and X.requires_grad else None
     if graph is not None and settings.per_target:
         alone = partial(many.alone, batch, targets, settings, graph)
         together = summaries.of_batch(settings, batch, targets)
@@ -207,7 +216,7 @@ def _of_lazy(
     def check(targets: Targets) -> None:
         nonlocal categories
         categories = targets.categories
-        _check_classes(record, settings, targets.classes, targets.tally)
+        check_classes(record, settings, targets.classes, targets.tally)
 
     snapshot = reduce_lazy(
         settings, X, y, sample_weight, check if record.target == "classes" else None
@@ -222,7 +231,7 @@ def finish(
     if data.settings.per_target:
         return _finish_many(record, data, options, categories)
     if record.target == "classes":
-        _check_classes(record, data.settings, data.classes, data.tally)
+        check_classes(record, data.settings, data.classes, data.tally)
     with data.place.computing():
         result = record.formula(data, **options)
 
@@ -239,7 +248,7 @@ def _finish_many(
 ) -> Any:
     assert data.classes is not None
     targets, names = many.split(data.classes, data.tally, data.y_offset), data.tally.names
-    check = partial(_check_classes, record, data.settings) if record.target == "classes" else None
+    check = partial(check_classes, record, data.settings) if record.target == "classes" else None
     many.check(targets, names, check)
     if options.get("reference") is not None:
         many.shared_classes(targets, names, "reference")
@@ -258,11 +267,11 @@ def _map_parts(function: Callable[[Array], Any], result: Any) -> Any:
     return type(result)(*map(function, result)) if isinstance(result, tuple) else function(result)
 
 
-def _check_classes(
+def check_classes(
     record: Score, settings: Settings, classes: list[Any] | None, tally: Tally
 ) -> None:
     if tally.each:
-        check = partial(_check_classes, record, settings)
+        check = partial(check_classes, record, settings)
         many.check(many.split(classes or [], tally), tally.names, check)
         return
     check_comparable(classes, settings.ignore_index)

@@ -66,6 +66,21 @@ def _data_array(values: Array, template: Any, axes: dict[str, list[Any]]) -> Any
     return template.copy(data=values)
 
 
+def side_by_side(parts: list[tuple[Features, Any]]) -> Any:
+    """The result for all features, from those for blocks of their first axis."""
+    features, first = parts[0]
+    if isinstance(first, tuple):
+        fields = zip(*(result for _, result in parts), strict=True)
+        return type(first)(*(side_by_side([(features, p) for p in field]) for field in fields))
+    results, axis = [result for _, result in parts], first.ndim - len(features.shape)
+    if features.wrapper == "pandas":
+        return imported("pandas").concat(results, axis=axis)
+    if features.wrapper == "xarray":
+        options = {"coords": "minimal", "compat": "override", "join": "override"}
+        return imported("xarray").concat(results, first.dims[axis], **options)
+    return namespace(first).concat(results, axis=axis)
+
+
 def check_class_order(
     features: Features, classes: list[Any] | None, categories: list[Any] | None
 ) -> None:

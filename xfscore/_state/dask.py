@@ -60,7 +60,7 @@ class _Job(NamedTuple):
 
 
 @dataclass(frozen=True)
-class _Positions:
+class Positions:
     """Where a chunk's features lie in the whole array. They serve as its column names in errors."""
 
     extent: tuple[slice, ...]
@@ -92,9 +92,7 @@ def _suspect_class_order(job: _Job, y: Any, features: Features) -> None:
                 raise _SuspectTargets
 
 
-def _reduce_chunk(
-    X: Any, y: Any, weights: Any, positions: _Positions, job: _Job
-) -> Snapshot | None:
+def _reduce_chunk(X: Any, y: Any, weights: Any, positions: Positions, job: _Job) -> Snapshot | None:
     for vector in (y, weights):
         if vector is not None and vector.shape[0] != X.shape[0]:
             raise ValueError(
@@ -181,7 +179,7 @@ def _run_pass(data: lazy.Paired, row_axes: int, job: _Job) -> Snapshot | None:
     """Reads X once."""
     X, axes = data.X, tuple(range(data.X.ndim))
     feature_chunks = X.chunks[row_axes:]
-    blocks = [_Positions(extent) for extent in lazy.extents(feature_chunks or ((1,),))]
+    blocks = [Positions(extent) for extent in lazy.extents(feature_chunks or ((1,),))]
     # Pairs of an argument and its axes, which are None for one that every task gets whole.
     arguments = [X, axes]
     cut_y = _cut_targets if job.settings.per_target else _cut_like_rows
@@ -242,13 +240,29 @@ def _stand_in(values: Any, rows: int | None) -> Any:
     return np.broadcast_to(0.0, values.shape if rows is None else (rows, *values.shape[1:]))
 
 
-def _check_targets(settings: Settings, batch: Batch, check: ClassCheck | None) -> None:
+def check_targets(settings: Settings, batch: Batch, check: ClassCheck | None) -> None:
     """Checks the labels and weights of all rows, in a batch whose X is a stand-in."""
     targets = settings.read_targets(batch)
     if targets is not None:
         if check is not None:
             check(targets)
         check_memory(settings.reduction, targets.rows.n_classes, batch.features, batch.X.place)
+
+
+def described(
+    settings: Settings, X: Any, y: Any, sample_weight: Any
+) -> tuple[lazy.Paired, Batch, int]:
+    """X paired with its y and weights, a batch of stand-ins for them, and the axes of its rows."""
+    data = lazy.pair(X, y, sample_weight, settings.per_target)
+    is_many = settings.per_target and not lazy.is_array(data.y)
+    shaped_y = many_targets.with_shape(data.y) if is_many else _shaped(data.y, "y")
+    data = lazy.Paired(data.X, shaped_y, _shaped(data.weights, "sample_weight"))
+    # An unknown number of rows is compared chunk by chunk.
+    is_counted = not lazy.has_unknown_size(data.X.shape)
+    shapes = lazy.Paired(*(_stand_in(values, None if is_counted else 1) for values in data))
+    batch = settings.read_batch(*shapes)
+    y_shape = None if y is None else tuple(shapes.y.shape)[: -1 if settings.per_target else None]
+    return data, batch, leading_axes(shapes.X.shape, y_shape)
 
 
 def reduce(
@@ -263,30 +277,22 @@ def reduce(
 
     ``check`` can refuse the labels early, and the features must be the ``earlier`` ones.
     """
-    data = lazy.pair(X, y, sample_weight, settings.per_target)
-    is_many = settings.per_target and not lazy.is_array(data.y)
-    shaped_y = many_targets.with_shape(data.y) if is_many else _shaped(data.y, "y")
-    data = lazy.Paired(data.X, shaped_y, _shaped(data.weights, "sample_weight"))
-    # An unknown number of rows is compared chunk by chunk.
-    is_counted = not lazy.has_unknown_size(data.X.shape)
-    shapes = lazy.Paired(*(_stand_in(values, None if is_counted else 1) for values in data))
-    batch = settings.read_batch(*shapes)
+    data, batch, row_axes = described(settings, X, y, sample_weight)
     if batch.X.shape[0] == 0:
         return None
     if earlier is not None:
         earlier.joined(batch.features)
-    y_shape = None if y is None else tuple(shapes.y.shape)[: -1 if settings.per_target else None]
-    row_axes = leading_axes(shapes.X.shape, y_shape)
     job = _Job(settings, batch.features, targets_checked=False, class_check_due=check is not None)
     if lazy.is_array(data.y) or lazy.is_array(data.weights):
         try:
             return _run_pass(data, row_axes, job)
         except _SuspectTargets:
             y, sample_weight = dask.compute(y, sample_weight, traverse=False)
+        is_counted = not lazy.has_unknown_size(data.X.shape)
         rows = _stand_in(data.X, None if is_counted else len(sample_weight if y is None else y))
         batch = settings.read_batch(rows, y, sample_weight)
     with HOST.computing():
-        _check_targets(settings, batch, check)
+        check_targets(settings, batch, check)
     return _run_pass(data, row_axes, job._replace(targets_checked=True, class_check_due=False))
 
 

@@ -1,10 +1,11 @@
 """From a caller's X, y and weights to the next state, whether X is in memory or lazy."""
 
+from collections.abc import Callable
 from typing import Any
 
 from xfscore._core.arrays import place_of
 from xfscore._core.extras import imported
-from xfscore._inputs import annotated, lazy
+from xfscore._inputs import Batch, Features, annotated, lazy
 from xfscore._state.settings import Settings
 from xfscore._state.snapshot import Snapshot
 from xfscore._state.state import State, add_batch, add_snapshot
@@ -30,6 +31,13 @@ def reduce_lazy(
     X, y, sample_weight, annotate = annotated.unwrap(X, y, sample_weight)
     part = _dask().reduce(settings, X, y, sample_weight, check, earlier)
     return part and part._replace(features=annotate(part.features))
+
+
+def by_columns(
+    settings: Settings, X: Any, y: Any, sample_weight: Any, work: Callable[[Batch], Any]
+) -> list[tuple[Features, Any]]:
+    """For each block of a lazy X's columns: its features, and what ``work`` makes of it."""
+    return imported("xfscore._state.dask_columns").by_columns(settings, X, y, sample_weight, work)
 
 
 def update(state: State, X: Any, y: Any, sample_weight: Any) -> State:

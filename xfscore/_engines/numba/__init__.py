@@ -10,6 +10,8 @@ from xfscore._core.matrix import Compressed, Dense
 from xfscore._reductions.comoments import ComomentReduction
 from xfscore._reductions.counts import CountReduction
 from xfscore._reductions.moments import MomentReduction
+from xfscore._reductions.rank_products import RankProductReduction
+from xfscore._reductions.ranks import RankReduction
 
 SPEEDS_UP = {
     (MomentReduction, Dense): "dense_tasks",
@@ -18,6 +20,10 @@ SPEEDS_UP = {
     (ComomentReduction, Compressed): "sparse_tasks",
     (CountReduction, Dense): "dense_tasks",
     (CountReduction, Compressed): "sparse_tasks",
+    (RankReduction, Dense): "rank_tasks",
+    (RankReduction, Compressed): "rank_tasks",
+    (RankProductReduction, Dense): "rank_tasks",
+    (RankProductReduction, Compressed): "rank_tasks",
 }
 
 

@@ -1,4 +1,4 @@
-"""Pictures of a ranking and of a search. They need the ``plot`` extra."""
+"""The picture of a ranking."""
 
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -6,19 +6,15 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from xfscore._core.arrays import to_host
-from xfscore._core.extras import require
 from xfscore._inputs.annotated import is_data_array
 from xfscore._inputs.tables import is_pandas
 from xfscore._select import select, unpack
+from xfscore.plot._drawing import PLAIN_TEXT, axes, shortened
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-__all__ = ["ranking", "validation_curve"]
-
 _MOST_BARS = 60
-_LONGEST_NAME = 40
-_PLAIN_TEXT: dict[str, Any] = {"parse_math": False, "usetex": False}
 
 
 def ranking(
@@ -77,15 +73,15 @@ def ranking(
 
     n_bars = sum(map(len, orders))
     if n_bars > _MOST_BARS and share > 1:
-        ax = _axes(ax, height=4)
+        ax = axes(ax, height=4)
         shown = [row[order] for row, order in zip(rows, orders, strict=True)]
         _draw_curves(ax, shown, data.classes)
     else:
-        ax = _axes(ax, height=1.2 + 0.22 * n_bars)
+        ax = axes(ax, height=1.2 + 0.22 * n_bars)
         bars = [(row, int(feature)) for row, order in enumerate(orders) for feature in order]
         colors = [_color(row) if data.kept[feature] else "0.7" for row, feature in bars]
         _draw_bars(ax, np.array([rows[bar] for bar in bars]), colors)
-        ax.set_yticks(range(n_bars), [data.label(*bar) for bar in bars], **_PLAIN_TEXT)
+        ax.set_yticks(range(n_bars), [data.label(*bar) for bar in bars], **PLAIN_TEXT)
         ax.set_ylabel("Feature index" if data.names is None else "")
 
     n_features, n_shown = rows.shape[1], max(map(len, orders))
@@ -94,62 +90,6 @@ def ranking(
     title = title if data.classes is None else f"{title} for each class"
     ax.set_title(title if data.kept.all() else f"{title} ({data.kept.sum():,} kept)")
     return ax
-
-
-def validation_curve(selector: Any, *, ax: "Axes | None" = None) -> "Axes":
-    """Draw a search's mean test score against the number of features, and mark its choice.
-
-    The band is one standard deviation over the splits.
-
-    Parameters
-    ----------
-    selector : SelectByValidation or SelectByForest
-        Already fitted.
-    ax : matplotlib.axes.Axes, optional
-        Where to draw. Default: a new figure.
-
-    Returns
-    -------
-    matplotlib.axes.Axes
-
-    Examples
-    --------
-    >>> import xfscore.plot
-    >>> from sklearn.datasets import load_iris
-    >>> from xfscore.selection import SelectByValidation
-    >>> search = SelectByValidation(random_state=0).fit(*load_iris(return_X_y=True))
-    >>> xfscore.plot.validation_curve(search).get_ylabel()
-    'Validation score (balanced accuracy)'
-    """
-    if "n_features" not in getattr(selector, "cv_results_", {}):
-        raise ValueError(
-            f"selector is a {type(selector).__name__} without search results; pass a fitted "
-            "SelectByValidation or SelectByForest."
-        )
-    results = selector.cv_results_
-    sizes, mean, std = (results[k] for k in ("n_features", "mean_test_score", "std_test_score"))
-    ax = _axes(ax, height=4)
-    (line,) = ax.plot(sizes, mean, marker="o", markersize=4, label="mean over the splits")
-    band: dict[str, Any] = {"color": line.get_color(), "alpha": 0.2, "linewidth": 0}
-    ax.fill_between(sizes, mean - std, mean + std, label="± 1 standard deviation", **band)
-    ax.axvline(selector.n_features_, color="C1", ls="--", label=f"kept: {selector.n_features_:,}")
-    ax.set_xscale("log", base=2)
-    ax.xaxis.set_major_formatter(lambda size, _: f"{size:,.0f}" if size >= 1 else "")
-    ax.set_xlabel("Number of features")
-    metric = selector.scoring
-    if metric is None and hasattr(selector, "classes_"):
-        metric = "balanced accuracy"
-    suffix = f" ({metric})" if isinstance(metric, str) else ""
-    ax.set_ylabel(f"Validation score{suffix}", **_PLAIN_TEXT)
-    ax.legend()
-    return ax
-
-
-def _axes(ax: "Axes | None", *, height: float) -> "Axes":
-    if ax is not None:
-        return ax
-    pyplot = require("matplotlib.pyplot", "plot")
-    return pyplot.subplots(figsize=(6.4, height), layout="constrained")[1]
 
 
 class _Ranking(NamedTuple):
@@ -163,12 +103,12 @@ class _Ranking(NamedTuple):
 
     def label(self, row: int, feature: int) -> str:
         if self.names is not None:
-            name = _shortened(self.names[feature])
+            name = shortened(self.names[feature])
         elif self.classes is None:
             name = ", ".join(map(str, np.unravel_index(feature, self.values.shape or (1,))))
         else:
             name = str(feature)
-        return name if self.classes is None else f"{_shortened(self.classes[row])}: {name}"
+        return name if self.classes is None else f"{shortened(self.classes[row])}: {name}"
 
 
 def _read(scores: Any, names: Any, classes: Any) -> _Ranking:
@@ -219,12 +159,6 @@ def _listed(given: Any, default: Any) -> list[object] | None:
     return None if labels is None else list(labels)
 
 
-def _shortened(name: object) -> str:
-    text, half = " ".join(str(name).splitlines()), _LONGEST_NAME // 2
-    # Generated names tend to differ at either end.
-    return text if len(text) <= _LONGEST_NAME else f"{text[: half - 1]}…{text[-half:]}"
-
-
 def _color(row: int) -> str:
     """Matplotlib's cycle without its grey, which marks dropped features."""
     return f"C{(0, 1, 2, 3, 4, 5, 6, 8, 9)[row % 9]}"
@@ -260,7 +194,7 @@ def _draw_curves(ax: "Axes", rows: list[np.ndarray], classes: list[object] | Non
         finite = (owner == row) & ~beyond
         (line,) = ax.plot(ranks[finite], heights[finite], color=_color(row))
         if classes is not None:
-            entries.append((line, _shortened(classes[row])))
+            entries.append((line, shortened(classes[row])))
     if beyond.any():
         color = "C1" if classes is None else "black"
         (marks,) = ax.plot(ranks[beyond], heights[beyond], "D", ms=4, color=color)
@@ -269,5 +203,5 @@ def _draw_curves(ax: "Axes", rows: list[np.ndarray], classes: list[object] | Non
         # The labels are set afterwards, since a legend may drop those that start with "_".
         legend = ax.legend([line for line, _ in entries], [" "] * len(entries), loc="center right")
         for text, (_, label) in zip(legend.get_texts(), entries, strict=True):
-            text.set(text=label, **_PLAIN_TEXT)
+            text.set(text=label, **PLAIN_TEXT)
     ax.set(xscale="log", xlabel="Rank", ylabel="Score")

@@ -1,0 +1,325 @@
+"""Numba kernels that sort the entries of some columns.
+
+An entry becomes a *record* of 64 bits: a key in the upper half, which orders like its value, and a
+*tag* in the lower, which leads to its class and weight. Zeros get no record, so that they cost
+little, stored or not. A column has a slot in the array of records, which its negative entries fill
+from the front and its positive ones from the back. Each of these *segments* is sorted by itself.
+"""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import numba
+import numpy as np
+from numba import from_dtype, types
+from numba.cpython.unsafe.numbers import leading_zeros, trailing_zeros
+
+from xfscore._core.arrays import Array
+from xfscore._engines.numba import simd
+from xfscore._engines.numba.compiler import compiled, inlined, reading
+
+# The places in a column's row of ``bounds``: its two segments, and its span of missing tags.
+NEGATIVE, POSITIVE, MISSING, BOUNDS = 0, 2, 4, 6
+# The most bits of a digit. More would scatter the records over too many lines of the cache.
+DIGIT_BITS = 12
+
+_HALF, _TAG = np.uint64(32), np.uint64(2**32 - 1)
+_ONE = np.uint64(1)
+# Segments up to this length are sorted by insertion.
+_SHORT = 24
+# The leading bits that are sorted by radix, beyond those that count the records. Few keys share
+# that many, and insertion puts those in order.
+_EXTRA_BITS = 8
+# Rows by which the prefetch runs ahead of a transposition.
+_AHEAD = 32
+
+_RECORDS, _BOUNDS = types.uint64[::1], types.int64[:, ::1]
+_called = numba.njit(error_model="numpy")
+
+
+@inlined
+def key_of(record: Any) -> Any:
+    return record >> _HALF
+
+
+@inlined
+def tag_of(record: Any) -> Any:
+    return record & _TAG
+
+
+@inlined
+def _bit_length(value: Any) -> int:
+    return 64 - np.int64(leading_zeros(np.uint64(value)))
+
+
+@_called
+def _by_insertion(records: Array, moves: int) -> bool:
+    """Sorts, unless that takes more than so many moves."""
+    last = records[0]
+    for at in range(1, len(records)):
+        record = records[at]
+        if record | _TAG >= last:
+            last = record
+            continue
+        to = at
+        while to > 0 and record | _TAG < records[to - 1]:
+            records[to] = records[to - 1]
+            to -= 1
+        records[to] = record
+        moves -= at - to
+        if moves < 0:
+            return False
+    return True
+
+
+@_called
+def _by_radix(records: Array, spare: Array, counts: Array, low: Any, top: int, bits: int) -> None:
+    """Sorts by so many bits of ``record - low`` that end at ``top``, lowest digit first."""
+    passes = -(-bits // min(_bit_length(len(records)) + 1, DIGIT_BITS))
+    width = np.uint64(-(-bits // passes))
+    shift, mask = np.uint64(top - passes * np.int64(width)), (_ONE << width) - _ONE
+    source, target = records, spare[: len(records)]
+    size = np.int64(mask) + 1
+    place, following = counts[:size], counts[size : 2 * size]
+    # In two tables by turns, since a run of equal digits would wait on each increment.
+    counts[: 2 * size] = 0
+    for at in range(len(source)):
+        counts[((source[at] - low) >> shift & mask) + (np.uint64(at & 1) << width)] += 1
+    for digit in range(size):
+        place[digit] += following[digit]
+    for done in range(1, passes + 1):
+        total = np.uint32(0)
+        for digit in range(size):
+            place[digit], total = total, np.uint32(total + place[digit])
+        is_last = done == passes
+        if not is_last:
+            following[:] = 0
+        for at in range(len(source)):
+            record = source[at]
+            digits = (record - low) >> shift
+            to = place[digits & mask]
+            place[digits & mask] = to + 1
+            target[to] = record
+            if not is_last:
+                following[digits >> width & mask] += 1
+        source, target, place, following, shift = target, source, following, place, shift + width
+    if passes % 2:
+        for at in range(len(source)):
+            target[at] = source[at]
+
+
+@_called
+def _sort(records: Array, spare: Array, counts: Array) -> None:
+    """Sorts by key, in time that is linear whatever the keys."""
+    n = len(records)
+    if n <= _SHORT:
+        if n > 1:
+            _by_insertion(records, n * n)
+        return
+    low = high = first = np.uint32(key_of(records[0]))
+    varying = np.uint32(0)
+    for at in range(n):
+        key = np.uint32(key_of(records[at]))
+        low, high, varying = min(low, key), max(high, key), np.uint32(varying | key ^ first)
+    if low == high:
+        return
+    top, origin = _bit_length(high - low), np.uint64(low) << _HALF
+    bits = top - np.int64(trailing_zeros(varying))  # Small whole numbers have few.
+    leading = _bit_length(n) + _EXTRA_BITS
+    if leading < bits:
+        _by_radix(records, spare, counts, origin, top + 32, leading)
+        if _by_insertion(records, 2 * n):
+            return
+    _by_radix(records, spare, counts, origin, top + 32, bits)
+
+
+@cache
+def sort_kernel() -> Callable[..., None]:
+    """Sorts the segments of values of 32 bits."""
+
+    def sort_segments(records, bounds, spare, counts):  # type: ignore[no-untyped-def]
+        for column in range(len(bounds)):
+            for side in (NEGATIVE, POSITIVE):
+                _sort(records[bounds[column, side] : bounds[column, side + 1]], spare, counts)
+
+    return compiled(sort_segments, (), _RECORDS, _BOUNDS, _RECORDS, types.uint32[::1])
+
+
+@_called
+def _sort_wide(records: Array, keys: Array, spare: Array, counts: Array) -> None:
+    """Sorts by keys of 64 bits: by their leading 32, and where those are equal, by the others.
+
+    The key of each record then becomes the position of the first in its tie.
+    """
+    n = len(records)
+    low = high = keys[0]
+    for at in range(n):
+        low, high = min(low, keys[at]), max(high, keys[at])
+    shift = np.uint64(max(_bit_length(high - low) - 32, 0))
+    trailing = (_ONE << shift) - _ONE
+    for at in range(n):
+        # The tag makes way for the position, and waits beside the key's trailing bits.
+        key = keys[at] - low
+        keys[at] = (key & trailing) << _HALF | tag_of(records[at])
+        records[at] = key >> shift << _HALF | np.uint64(at)
+    _sort(records, spare, counts)
+    start = 0
+    while start < n:
+        stop, leading = start + 1, key_of(records[start])
+        records[start] = keys[tag_of(records[start])]
+        while stop < n and key_of(records[stop]) == leading:
+            records[stop] = keys[tag_of(records[stop])]
+            stop += 1
+        if stop - start > 1:
+            _sort(records[start:stop], spare, counts)
+        tie, previous = start, key_of(records[start])
+        for at in range(start, stop):
+            if key_of(records[at]) != previous:
+                tie, previous = at, key_of(records[at])
+            records[at] = np.uint64(tie) << _HALF | tag_of(records[at])
+        start = stop
+
+
+@cache
+def wide_sort_kernel() -> Callable[..., None]:
+    """Sorts the segments of values of 64 bits, whose keys lie in an array of their own."""
+
+    def sort_wide_segments(records, keys, bounds, spare, counts):  # type: ignore[no-untyped-def]
+        for column in range(len(bounds)):
+            for side in (NEGATIVE, POSITIVE):
+                start, stop = bounds[column, side], bounds[column, side + 1]
+                if start < stop:
+                    _sort_wide(records[start:stop], keys[start:stop], spare, counts)
+
+    arguments = _RECORDS, _RECORDS, _BOUNDS, _RECORDS, types.uint32[::1]
+    return compiled(sort_wide_segments, (), *arguments)
+
+
+@_called
+def _make_records(
+    values: Array, tags: Array, sign: Any, infinity: Any, records: Array, keys: Array,
+    missing: Array,
+) -> tuple[Any, Any, int]:  # fmt: skip
+    """Fills a column's slot. Returns where its two segments end and start, and how many are NaN."""
+    # A float's key is its magnitude, which is flipped if it is negative.
+    magnitude = np.uint64(sign - _ONE if infinity else ~np.uint64(0))
+    largest, flip = (np.uint64(infinity), magnitude) if infinity else (magnitude, np.uint64(0))
+    front, back, n_missing = np.uint64(0), np.uint64(len(records) - 1), 0
+    for at in range(len(values)):
+        key, tag = np.uint64(values[at] & magnitude), tags[at]
+        if key > largest:
+            missing[n_missing] = tag
+            n_missing += tag >= 0
+            continue
+        # Without branches, since signs and zeros follow no pattern. What is not kept is
+        # overwritten by the next record.
+        is_kept = np.uint64(key != 0) & np.uint64(tag >= 0)
+        is_negative = np.uint64(values[at] & sign != 0)
+        all_bits = np.uint64(-np.int64(is_negative))
+        to, key = back + (all_bits & front - back), key ^ flip & all_bits
+        if values.itemsize == 8:
+            keys[to], records[to] = key, np.uint32(tag)
+        else:
+            records[to] = key << _HALF | np.uint32(tag)
+        front += is_kept & is_negative
+        back -= is_kept & ~is_negative
+    return np.int64(front), np.int64(back) + 1, n_missing
+
+
+@_called
+def _has_no_negative_or_nan(values: Array, sign: Any, infinity: Any) -> bool:
+    largest = values.dtype.type(0)
+    for at in range(len(values)):
+        largest = max(largest, values[at])
+    return largest <= infinity if infinity else largest & sign == 0
+
+
+@_called
+def _make_positive_records(values: Array, tags: Array, records: Array) -> int:
+    """The same in half the time, for 32 bits that are neither negative nor NaN."""
+    back = np.uint64(len(records) - 1)
+    for at in range(len(values)):
+        records[back] = np.uint64(values[at]) << _HALF | np.uint32(tags[at])
+        back -= np.uint64((values[at] != 0) & (tags[at] >= 0))
+    return np.int64(back) + 1
+
+
+@cache
+def record_kernel(word: np.dtype[Any]) -> Callable[..., bool]:
+    """Makes the records of columns whose values are given as their bits, in unsigned words.
+
+    ``sign`` is the sign bit, or 0; ``infinity`` is 0 for integers. ``rows`` is empty for dense
+    columns. A row whose tag is negative is skipped. Each slot has ``gap`` more places than its
+    column has entries. The kernel returns False if a column's rows do not ascend within X.
+    """
+
+    def make_records(  # type: ignore[no-untyped-def]
+        values, rows, starts, tags, sign, infinity, gap, records, keys, missing, bounds, own_tags
+    ):
+        slot = n_missing = 0
+        for column in range(len(bounds)):
+            start, stop = starts[column], starts[column + 1]
+            own_rows, previous = rows[start:stop], -1
+            for at in range(len(own_rows)):
+                if not previous < own_rows[at] < len(tags):
+                    return False
+                own_tags[at], previous = tags[own_rows[at]], np.int64(own_rows[at])
+            end = slot + stop - start + gap
+            own_values, its_tags = values[start:stop], own_tags if len(rows) else tags
+            if values.itemsize == 4 and _has_no_negative_or_nan(own_values, sign, infinity):
+                front = found = 0
+                back = _make_positive_records(own_values, its_tags, records[slot:end])
+            else:
+                filled = records[slot:end], keys[slot:end], missing[n_missing:]
+                front, back, found = _make_records(own_values, its_tags, sign, infinity, *filled)
+            own = bounds[column]
+            own[NEGATIVE], own[NEGATIVE + 1] = slot, slot + front
+            own[POSITIVE], own[POSITIVE + 1] = slot + back, end
+            own[MISSING], own[MISSING + 1] = n_missing, n_missing + found
+            slot, n_missing = end, n_missing + found
+        return True
+
+    return compiled(
+        make_records,
+        (word,),
+        *map(reading, (from_dtype(word), types.uint32, types.int64)),
+        types.int32[::1],
+        *[from_dtype(word)] * 2,
+        types.int64,
+        *(_RECORDS, _RECORDS, types.uint32[::1], _BOUNDS, types.int32[::1]),
+    )
+
+
+@cache
+def transpose_kernel(word: np.dtype[Any]) -> Callable[..., None]:
+    """Copies the columns of X to the rows of ``columns``."""
+    lanes, name, size = simd.LANES, word.name, word.itemsize
+
+    def transpose(X, columns, tile, addresses):  # type: ignore[no-untyped-def]
+        (n, d), (row_step, column_step) = X.shape, X.strides
+        # Squares go through the registers, if the rows are contiguous.
+        height, width = n - n % lanes, d - d % lanes if column_step == size else 0
+        first = np.int64(X.ctypes.data)
+        for top in range(0, height if width else 0, lanes):
+            for row in range(lanes):
+                addresses[row] = first + (top + row) * row_step
+            for left in range(0, width, lanes):
+                for row in range(lanes):
+                    ahead = addresses[row] + _AHEAD * row_step + left * size
+                    for offset in range(0, lanes * size + 1, 64):
+                        simd.prefetch(ahead + offset)
+                simd.transpose(
+                    np.int64(addresses.ctypes.data), left * size, np.int64(tile.ctypes.data), name
+                )
+                for column in range(lanes):
+                    for row in range(lanes):
+                        columns[np.uint64(left + column), np.uint64(top + row)] = tile[column, row]
+        for row in range(height if width == d else 0, n):
+            simd.prefetch(first + (row + _AHEAD) * row_step + width * column_step)
+            for column in range(width if row < height else 0, d):
+                columns[column, row] = X[row, column]
+
+    written = from_dtype(word)[:, ::1]
+    arguments = reading(from_dtype(word), 2, "A"), written, written, types.int64[::1]
+    return compiled(transpose, (word,), *arguments)
