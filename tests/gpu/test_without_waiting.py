@@ -96,7 +96,8 @@ def test_a_deferred_batch_is_in_or_out_whole(backend, monkeypatch, n_classes, in
     data = sample(24, 2, classes=2)
     X, y = backend.asarray(data.X), backend.asarray(data.y)
     with torch.inference_mode(inference):
-        stats = xfscore.ClassStats(classes=range(n_classes)).update(X[:12], y[:12])
+        first = map(backend.asarray, (data.X[:12], data.y[:12]))
+        stats = xfscore.ClassStats(classes=range(n_classes)).update(*first)
     early, add = copy.copy(stats), _engines.add_in_place
 
     def add_and_exit(*arguments):

@@ -54,20 +54,20 @@ def test_value_and_gradient(backend, way, labels, eps):
 @on_torch
 @each_way
 def test_weights_count_rows_in_first_and_second_derivatives(backend, way):
-    X, y = normal(8, 2).to(backend.device), torch.tensor([0, 0, 1, 1, 2, 3, 4, -100])
+    X, y = normal(8, 2), torch.tensor([0, 0, 1, 1, 2, 3, 4, -100])
     weights = torch.tensor([1, 3, 2, 1, 2, 1, 0, 5])
     X[6:], rows = torch.nan, torch.repeat_interleave(weights)
-    y, weights = y.to(backend.device), weights.to(backend.device)
-    loss = partial(fscore_loss, sample_weight=weights, engine=backend.engine, **way)
 
-    def derivatives(loss):
+    def derivatives(loss, X, y):
         value = loss(X.requires_grad_(), y)
         (first,) = torch.autograd.grad(value, X, create_graph=True)
         return value, first, torch.autograd.grad(first.square().sum(), X)[0]
 
-    expected = derivatives(lambda X, y: by_definition(X[rows], y[rows]))
-    torch.testing.assert_close(derivatives(loss), expected)
-    torch.testing.assert_close(with_gradient(loss, X, y), expected[:2])
+    expected = derivatives(lambda X, y: by_definition(X[rows], y[rows]), X, y)
+    X, y, weights = (tensor.detach().to(backend.device) for tensor in (X, y, weights))
+    loss = partial(fscore_loss, sample_weight=weights, engine=backend.engine, **way)
+    torch.testing.assert_close(derivatives(loss, X, y), expected, check_device=False)
+    torch.testing.assert_close(with_gradient(loss, X, y), expected[:2], check_device=False)
 
 
 @on_torch

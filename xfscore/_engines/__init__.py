@@ -131,7 +131,9 @@ def line_kernel(engine: Engine) -> Any:
     return imported(f"{numba.__name__}.lines").evaluate if engine == "numba" else None
 
 
-def add_in_place(engine: Engine, reduction: Reduction, X: Dense, rows: Rows, sums: Sums) -> Sums:
+def add_in_place(
+    engine: Engine, reduction: Reduction, X: Dense | Compressed, rows: Rows, sums: Sums
+) -> Sums:
     """``sums`` with X added to its first rows, by an engine that has ``add``."""
     if X.positions is None:
         return _module(engine, reduction, X).add(reduction, X, rows, sums)

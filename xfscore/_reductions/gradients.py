@@ -216,7 +216,7 @@ def _at(
         picked = tables.by_class
     centre, level, slope = picked.unbind(1)
 
-    def by_row(vector: Tensor) -> Tensor:
+    def by_row(vector: Array) -> Tensor:
         return vector.to(dtype)[:, None] if is_block else vector.to(dtype)
 
     # In place: the allocator would hand several temporaries back to the system after each block,
