@@ -36,7 +36,7 @@ def _correlation(data: Summary, sums: Comoments, center: bool, force_finite: boo
 def _unit(mean: Array, scatter: Array) -> Array:
     xp = namespace(mean)
     deviation = xp.where(scatter > 0, xp.sqrt(safe_denominator(scatter)), 0.0)
-    return safe_denominator(xp.abs(mean) + deviation)
+    return safe_denominator(xp.maximum(mean, -mean) + deviation)
 
 
 @score(
