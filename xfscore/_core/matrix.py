@@ -97,10 +97,10 @@ class Dense(NamedTuple):
             yield slice(top, bottom), block
             top = bottom
 
-    def all_blocks(self) -> Iterator[tuple[slice, Array]]:
+    def all_blocks(self, least_height: int = 1) -> Iterator[tuple[slice, Array]]:
         """All of the matrix as 2-D arrays, with their rows."""
         n, d = self.shape
-        height = max(BLOCK_ENTRIES // d, n // 64, 1)
+        height = max(BLOCK_ENTRIES // d, n // 64, least_height)
         for rows, block in self.blocks(slice(0, n), slice(0, d), height):
             yield rows, joined(block)
 

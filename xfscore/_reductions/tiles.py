@@ -60,7 +60,7 @@ def reduce(reduction: ShiftedReduction, X: Dense, rows: Rows) -> Sums:
     block_entries = _block_entries(reduction, X, rows)
     block_rows = max(block_entries // d, 1)
     sums = reduction.zeros_for(rows, place, rows.n_classes, d)
-    for span, part in X.all_blocks():
+    for span, part in X.all_blocks(least_height=block_rows):
         part_rows = rows.take(span)
         order, bounds = sort_by_class(part_rows.codes, rows.n_classes)
         for group in _groups(to_host(bounds), block_rows):
