@@ -10,7 +10,17 @@ from pathlib import Path
 from benchmarks.harness import Setting, hardware, peak_bytes, side_by_side
 
 GROUPS = {
-    "cpu": ["dense", "sparse", "ranks", "chunked", "layers", "selection", "targets", "startup"],
+    "cpu": [
+        "dense",
+        "means",
+        "sparse",
+        "ranks",
+        "chunked",
+        "layers",
+        "selection",
+        "targets",
+        "startup",
+    ],
     "cuda": ["cuda"],
 }
 
