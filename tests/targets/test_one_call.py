@@ -163,7 +163,7 @@ def test_wide_x_is_taken_in_panels(function):
 @pytest.mark.parametrize("kind", ["rare concepts", "concepts", "label sets", "ignored rows"])
 @pytest.mark.parametrize("order", ["C", "F"])
 def test_the_numba_kernel_over_several_tiles(function, kind, order):
-    n, rng = 9000, np.random.default_rng(0)
+    n, rng = 17_000, np.random.default_rng(0)
     data = np.asarray(rng.integers(0, 50, (n, 37), np.int16), order=order)
     if kind == "label sets":
         Y = label_sets((200, 3, 40), n=n)

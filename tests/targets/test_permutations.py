@@ -130,6 +130,13 @@ def test_containers(form):
     )
 
 
+def test_wide_x_in_several_blocks():
+    data, y = np.tile(features(n=300), 500) + 1e9, np.arange(300) % 3
+    result = permutation_test(f_classif, data, y, permutations=260, rng=0)
+    narrow = permutation_test(wrapped(f_classif), data[:, :5], y, permutations=260, rng=0)
+    np.testing.assert_allclose(result, np.tile(narrow, 500), rtol=1e-9)
+
+
 def test_a_label_for_each_position():
     y, groups = y_for(f_classif), np.arange(10)
     for function in f_classif, xfscore.fscore, wrapped(f_classif):

@@ -63,7 +63,11 @@ def _obstacle(engine: Engine, reduction: Reduction, X: Dense | Compressed) -> st
 
 
 def choose(
-    reduction: Reduction, X: Dense | Compressed, wanted: Engine | None, earlier_rows: int = 0
+    reduction: Reduction,
+    X: Dense | Compressed,
+    wanted: Engine | None,
+    earlier_rows: int = 0,
+    n_targets: int = 1,
 ) -> Engine:
     """The engine for X, after ``earlier_rows`` in its stream. Independent of other calls."""
     n, on_host = X.shape[0], X.place.xp is np
@@ -72,7 +76,7 @@ def choose(
         if obstacle := _obstacle(wanted, reduction, X):
             raise RuntimeError(f"engine={wanted!r} cannot run here: {obstacle}. Leave engine out.")
         engine, reason = wanted, "asked for"
-    elif on_host and X.cost * (earlier_rows + n) < SMALL * n:
+    elif on_host and X.cost * n_targets * (earlier_rows + n) < SMALL * n:
         engine, reason = "portable", "small input"
     elif obstacle := _obstacle(fastest, reduction, X):
         engine, reason = "portable", f"not {fastest}, since {obstacle}"

@@ -146,16 +146,17 @@ def _by_variance_explained(found: Found, X: Any, y: Labels, values: np.ndarray) 
     def extremes(picks: np.ndarray) -> Iterator[tuple[slice, Array]]:
         left = place.put(basis[y.codes[picks.T]].reshape(picks.shape[1], -1), place.real)
         # On the host, the products of a panel stay in cache.
-        for panel in spans(d, max((1 << 17 if xp is np else 1 << 24) // left.shape[1], 128)):
+        for panel in spans(d, max((1 << 18 if xp is np else 1 << 24) // left.shape[1], 128)):
             (r,), _ = sum_products(
                 matrix.columns(panel),
                 shift[:, panel],
                 counted,
                 lambda span: [left[span, :]],
-                lambda z, own=scale[panel]: [xp.multiply(z, own, out=z)],  # type: ignore[misc]
+                lambda z: [z],
                 left.shape[1],
                 with_totals=False,
             )
+            r *= scale[panel]
             if basis.shape[1] == 1:
                 yield panel, xp.abs(r, out=r)
             else:

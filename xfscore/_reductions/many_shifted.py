@@ -150,6 +150,8 @@ def _comoments(X: Dense | Compressed, rows: ManyRows, omit: bool) -> tuple[Comom
     # Targets that count the same rows share the moments of X.
     shared = n_targets if rows.ragged else 1
     y_sum_z2 = place.zeros(n_targets, 1)
+    # Where all weights are 1, the squares are summed as they are made, which leaves one row.
+    sums_squares = isinstance(X, Dense) and rows.weights is None and not (rows.ragged or omit)
 
     def lefts(span: slice) -> list[Array]:
         part = rows.take(span)
@@ -161,13 +163,12 @@ def _comoments(X: Dense | Compressed, rows: ManyRows, omit: bool) -> tuple[Comom
         if omit:
             return [xp.concat([linear, weighted * y_z], axis=1), linear, weights]
         y_sum_z2[:, 0] += xp.einsum("nt,nt->t", weighted, y_z)
-        return [linear, weights]
+        return [linear, place.zeros(1, 1) + 1 if sums_squares else weights]
 
     def terms(z: Array) -> Iterator[Array]:
         z = yield from _omitting(z, omit)
         yield z
-        z *= z
-        yield z
+        yield xp.einsum("nd,nd->d", z, z)[None, :] if sums_squares else z * z
 
     shift = common_shift(X, rows.counted)
     products, totals = sum_products(X, shift, rows.counted, lefts, terms, n_targets)

@@ -44,7 +44,9 @@ def common_shift(X: Dense | Compressed, counted: Array | None) -> Array:
     sample = xp.sort(sample, axis=0)  # NaN comes last.
     middle = xp.count_nonzero(~xp.isnan(sample), axis=0, keepdims=True) // 2
     median = xp.take_along_axis(sample, middle, axis=0)
-    return xp.where(xp.isfinite(median), median, 0.0)
+    # Zero serves as well where it lies among the values, and spares a subtraction.
+    spread = sample[-1 - len(sample) // 4, :] - sample[len(sample) // 4, :]
+    return xp.where(xp.isfinite(median) & ~(xp.abs(median) < 8 * spread), median, 0.0)
 
 
 def as_real(values: Array, X: Dense) -> Array:
@@ -124,15 +126,17 @@ _Tiles: TypeAlias = Iterator[tuple[slice, Iterator[tuple[slice, int, Iterable[An
 def _dense_tiles(X: Dense, shift: Array, counted: Array | None, terms: Terms, m: int) -> _Tiles:
     (n, d), xp = X.shape, X.place.xp
     # A tile stays in the host's cache, or keeps a device busy.
-    entries = 1 << 18 if xp is np else 1 << 24
-    height = min(max(entries // (d + m), 512), _MOST_ROWS, n)
+    entries = 1 << 19 if xp is np else 1 << 24
+    height = min(max(entries // (d + m), 256), _MOST_ROWS, n)
+    is_shifted = xp is not np or shift.any()
     panels = cut(d, entries // height)
 
     def of_span(span: slice) -> Iterator[tuple[slice, int, Iterable[Any]]]:
         done = 0
         for panel in panels:
             z = as_real(X.view[span, panel], X)  # type: ignore[index]
-            z -= shift[:, panel]
+            if is_shifted:
+                z -= shift[:, panel]
             if counted is not None:
                 z = xp.where(counted[span, None], z, 0.0)
             yield panel, done - panel.start, terms(z)

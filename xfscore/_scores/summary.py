@@ -202,7 +202,7 @@ def of_snapshot(settings: Settings, snapshot: Snapshot | None, slots: Array = No
 def of_batch(settings: Settings, batch: Batch, targets: Targets, graph: Array = None) -> Summary:
     """``graph`` is the tensor that the batch was read from, if gradients are to flow to it."""
     X, rows, reduction, d = batch.X, targets.rows, settings.reduction, batch.X.shape[1]
-    engine = _engines.choose(reduction, X, settings.engine)
+    engine = _engines.choose(reduction, X, settings.engine, 0, len(targets.tally.each) or 1)
     # Each panel may take a pass over the file, or over the labels of all targets.
     if X.stored is not None or (settings.per_target and X.shape[0] > _FEW_ROWS):
         panels = cut(d, widest_panel(reduction, rows.n_classes))

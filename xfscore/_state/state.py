@@ -89,7 +89,10 @@ def add_batch(state: State, batch: Batch) -> State:
     if batch.X.shape[0] == 0:
         return state
     settings, features = state.settings, _joined(state.features, batch.features)
-    engine = _engines.choose(settings.reduction, batch.X, settings.engine, state.tally.rows)
+    n_targets = batch.y.values.shape[1] if settings.per_target else 1
+    engine = _engines.choose(
+        settings.reduction, batch.X, settings.engine, state.tally.rows, n_targets
+    )
     with batch.X.place.computing():
         if engine == "triton" and deferred.is_possible(settings, state.deferred, batch):
             unchecked = deferred.add(settings, state.deferred, batch, engine)
