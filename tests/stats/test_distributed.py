@@ -16,7 +16,7 @@ import torch.distributed as dist
 
 from tests.backends import Backend, on
 from tests.stats.streams import assert_scores, bits, each_kind, sample
-from xfscore import ClassStats, CountStats, RegressionStats
+from xfscore import BinnedStats, ClassStats, CountStats, RegressionStats
 
 
 def join(backend, rank, size, store):
@@ -279,3 +279,12 @@ def test_nccl(tmp_path):
         ]:
             outcomes = run(share_of, *[backend] * size)
             assert outcomes == [(outcomes[0][0], repr(ClassStats()))] * size
+
+
+def test_counts_in_bins(ranks):
+    X, y, edges = np.arange(24.0).reshape(12, 2) % 7, np.arange(12) // 4, [[1, 3], [2]]
+    parts = (BinnedStats(edges).update(X[rows], y[rows]) for rows in (slice(5), slice(5, 12)))
+    for total in ranks(reduced, *parts):
+        np.testing.assert_array_equal(total.counts, BinnedStats(edges).update(X, y).counts)
+    outcomes = ranks(reduced, BinnedStats([1]).update(X, y), BinnedStats([2]))
+    assert_all_fail(outcomes, ValueError, "different edges")

@@ -221,14 +221,15 @@ def take_rows(array: Array, rows: Array) -> Array:
 
 
 def put_rows(array: Array, rows: Array, values: Array) -> Array:
-    """The 2-D array with the given distinct rows replaced: in place, where its library can."""
+    """The array with the given distinct rows replaced: in place, where its library can."""
     if has_scatter(array):
         array[rows] = values
         return array
     place, source = place_of(array), np.full(array.shape[0], -1)
     source[to_host(rows)] = np.arange(rows.shape[0])
     picked = take_rows(values, place.put(np.maximum(source, 0), place.index))
-    return place.xp.where(place.put(source[:, None], place.index) < 0, array, picked)
+    source = source.reshape(-1, *[1] * (array.ndim - 1))
+    return place.xp.where(place.put(source, place.index) < 0, array, picked)
 
 
 def add_at(array: Array, indices: Array, values: Array) -> None:

@@ -20,7 +20,7 @@ from typing import Any, Literal, TypeAlias, get_args
 
 import numpy as np
 
-from xfscore._core.arrays import Array, copied, put_rows, writable
+from xfscore._core.arrays import Array, copied, put_rows, to_host, writable
 from xfscore._core.columns import PortableTransposer, Transposer
 from xfscore._core.extras import imported
 from xfscore._core.many_rows import ManyRows
@@ -116,6 +116,8 @@ def reduce(
     """The sums of X."""
     if X.stored is not None:
         return _reduce_stored(engine, reduction, X.stored, rows)
+    if X.positions is not None and reduction.varies_by_feature:
+        reduction = reduction.of_features(to_host(X.positions).argsort())
     if isinstance(rows, ManyRows):
         bare = X._replace(positions=None) if isinstance(X, Dense) else X
         kernel = _optional("sum_members", engine, reduction, bare)
@@ -186,16 +188,16 @@ def _reduce_stored(engine: Engine, reduction: Reduction, X: Stored, rows: Rows |
         return "portable" if _obstacle(engine, reduction, part) else engine
 
     def of_tiles(columns: slice) -> Sums:
-        sums = None
+        sums, of_columns = None, reduction.of_features(columns)
         for span in X.row_tiles:
             own = rows.take(span)
             if isinstance(own, Rows) and not ((own.codes >= 0) & (own.codes < own.n_classes)).any():
                 continue
             tile = X.load(span, columns)
             if sums is None:
-                sums = reduce(engine_for(tile), reduction, tile, own)
+                sums = reduce(engine_for(tile), of_columns, tile, own)
             else:
-                sums = add(engine_for(tile), reduction, tile, own, sums, earlier_rows=span.start)
+                sums = add(engine_for(tile), of_columns, tile, own, sums, None, span.start)
             del tile  # Before the next is loaded.
         return sums
 

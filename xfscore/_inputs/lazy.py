@@ -93,6 +93,11 @@ def _reorderings(values: Any) -> set[str]:
     return {name for name in names if name.startswith(steps)}
 
 
+def is_shuffled(values: Any) -> bool:
+    """Whether another computation may give the rows in another order."""
+    return bool(_reorderings(values))
+
+
 def _unpaired() -> ValueError:
     return ValueError(
         "The rows of X cannot be paired with those of y or sample_weight: they come through a Dask "

@@ -20,7 +20,9 @@ from xfscore._inputs import (
 )
 
 # What y is to a score. With "none", it only says which rows ``ignore_index`` leaves out.
-TargetKind: TypeAlias = Literal["classes", "continuous", "none", "classes or none"]
+TargetKind: TypeAlias = Literal[
+    "classes", "continuous", "none", "classes or none", "classes or continuous"
+]
 
 
 class Tally(NamedTuple):

@@ -1,11 +1,11 @@
 """What a reduction is: the one pass over X, which yields sums by class and feature."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import cache, reduce
+from functools import lru_cache, reduce
 from itertools import accumulate, starmap
-from typing import Any, ClassVar, NamedTuple, TypeAlias
+from typing import Any, ClassVar, NamedTuple, Self, TypeAlias
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from xfscore._core.arrays import HOST, Array, Place, namespace, place_of, take_r
 from xfscore._core.matrix import Compressed, Dense
 from xfscore._core.panels import cached_width, cut, map_panels
 from xfscore._core.rows import Rows
-from xfscore._inputs import Batch
+from xfscore._inputs import Batch, Features
 
 # A named tuple of float arrays. Each has the classes on its first axis and the features on its
 # last, where a length of 1 stands for all features. Axes between, such as bins, are the
@@ -88,9 +88,31 @@ class Reduction(ABC):
     # and X comes in panels of whole columns: see `_core.columns`.
     mergeable: ClassVar[bool] = True
     takes_negative: ClassVar[bool] = True
+    nan_policies: ClassVar[tuple[str, ...]] = ("raise", "propagate", "omit")
     # Fields whose totals are finite only if `find_fault` finds nothing. With them, a device is
     # asked once for all checks; see `QuickCheck`.
     screened: ClassVar[tuple[str, ...]] = ()
+
+    @property
+    def varies_by_feature(self) -> bool:
+        """Whether it has parameters for each feature, so that a part of X needs `of_features`."""
+        return False
+
+    def of_features(self, features: slice | np.ndarray) -> Self:
+        """The reduction of a matrix whose columns are those features."""
+        return self
+
+    def check_features(self, features: Features) -> None:
+        """Refuses other features than its parameters are for."""
+        return
+
+    def parameters(self) -> dict[str, np.ndarray]:
+        """The arrays that are saved with the sums, and that sums must share to be merged."""
+        return {}
+
+    def with_parameters(self, arrays: Mapping[str, np.ndarray]) -> Self:
+        """With the `parameters` that are among some arrays, which are checked."""
+        return self
 
     def zeros(self, place: Place, n_classes: int, d: int) -> Sums:
         """The sums of no rows."""
@@ -219,7 +241,7 @@ def _unstack(sums: Sums) -> list[Sums]:
     return [take_classes(sums, slice(i, i + 1)) for i in range(sums.count.shape[0])]
 
 
-@cache
+@lru_cache(maxsize=32)
 def cell_bytes(reduction: Reduction) -> int:
     """The bytes of the sums for one class and feature."""
     return sum(field[..., 1:].nbytes for field in reduction.zeros(HOST, 1, 2))

@@ -191,7 +191,7 @@ def reduce_dense(X: Dense, rows: RankRows, reduce: Callable[[Entries], Sums]) ->
     (n, d), view, xp = X.shape, in_memory(X).view, X.place.xp
 
     def entries(span: slice) -> Entries:
-        values = _sortable(xp.permute_dims(view[:, span], (1, 0)))
+        values = sortable(xp.permute_dims(view[:, span], (1, 0)))
         values = np.ascontiguousarray(values) if xp is np else values
         return _without_nan(values, rows.codes, rows.weights, None)
 
@@ -200,15 +200,21 @@ def reduce_dense(X: Dense, rows: RankRows, reduce: Callable[[Entries], Sums]) ->
 
 
 def reduce_sparse(X: Compressed, rows: RankRows, reduce: Callable[[Entries], Sums]) -> Sums:
-    """The same for CSC. The absent rows of each class become one entry, a zero of their weight."""
-    X, place = canonical(X), X.place
-    indptr = to_host(X.indptr).astype(np.int64)
-    groups = list(_of_like_size(np.diff(indptr), rows.n_classes, place))
-    parts = [reduce(_padded(X, rows, indptr[columns], indptr[columns + 1])) for columns in groups]
+    """The same for CSC."""
+    reduced = [(columns, reduce(entries)) for columns, entries in sparse_entries(X, rows)]
+    place, groups, parts = X.place, [pair[0] for pair in reduced], [pair[1] for pair in reduced]
     if len(parts) == 1:
         return parts[0]
     positions = np.concatenate(groups).argsort()
     return take_columns(_side_by_side(parts), place.put(positions, place.index))
+
+
+def sparse_entries(X: Compressed, rows: RankRows) -> Iterator[tuple[np.ndarray, Entries]]:
+    """Groups of CSC's columns. The absent rows of a class are one entry, a zero of their weight."""
+    X = canonical(X)
+    indptr = to_host(X.indptr).astype(np.int64)
+    for columns in _of_like_size(np.diff(indptr), rows.n_classes, X.place):
+        yield columns, _padded(X, rows, indptr[columns], indptr[columns + 1])
 
 
 def _of_like_size(sizes: np.ndarray, n_classes: int, place: Place) -> Iterator[np.ndarray]:
@@ -230,7 +236,7 @@ def _padded(X: Compressed, rows: RankRows, starts: np.ndarray, stops: np.ndarray
     is_stored = at < place.put(stops[:, None], place.index)
     at = xp.where(is_stored, at, 0)
     row = xp.astype(picked(X.indices, at), place.index)
-    values, codes = _sortable(picked(X.data, at)), picked(rows.codes, row)
+    values, codes = sortable(picked(X.data, at)), picked(rows.codes, row)
     stored = [xp.where(is_stored, picked(part, row), 0) for part in rows.weights]
 
     def then_absent(of_stored: Array, of_absent: Array) -> Array:
@@ -240,7 +246,7 @@ def _padded(X: Compressed, rows: RankRows, starts: np.ndarray, stops: np.ndarray
         then_absent(part, total - sum_by_class(part, codes, n_classes).T)
         for part, total in zip(stored, rows.class_weights, strict=True)
     ]
-    zero = _sortable(xp.zeros(1, dtype=X.data.dtype, device=place.device))
+    zero = sortable(xp.zeros(1, dtype=X.data.dtype, device=place.device))
     row = then_absent(xp.where(is_stored, row, X.shape[0]), place.arange(1) + X.shape[0])
     codes = then_absent(codes, place.arange(n_classes))
     return _without_nan(then_absent(values, zero), codes, weights, row)
@@ -257,7 +263,7 @@ def _without_nan(values: Array, codes: Array, weights: list[Array], rows: Array 
     return Entries(xp.where(is_nan, 0.0, values), codes, weights, rows, has_nan)
 
 
-def _sortable(values: Array) -> Array:
+def sortable(values: Array) -> Array:
     """The values in the same order, in a dtype that their library sorts, and sorts quickly."""
     xp = namespace(values)
     values = widened(values) if xp is np else values

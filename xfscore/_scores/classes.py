@@ -27,12 +27,17 @@ def check_comparable(classes: list[Any] | None, ignore_index: Any) -> None:
         )
 
 
-def reject_continuous_y(classes: list[Any], tally: Tally) -> None:
-    """Refuses numbers that are mostly distinct, unless they were declared to be classes."""
+def looks_continuous(classes: list[Any], tally: Tally) -> bool:
+    """Whether the labels are numbers that are mostly distinct, and not declared to be classes."""
     n = max(tally.rows, tally.weight)
     if tally.declared or 2 * len(classes) <= n or not isinstance(classes[0], Number):
-        return
-    if n > _FEW_ROWS or any(label % 1 for label in classes):
+        return False
+    return n > _FEW_ROWS or any(label % 1 for label in classes)
+
+
+def reject_continuous_y(classes: list[Any], tally: Tally) -> None:
+    if looks_continuous(classes, tally):
+        n = max(tally.rows, tally.weight)
         raise ValueError(
             f"y looks continuous: it has {len(classes)} distinct numbers in {n:g} rows. For a "
             "continuous target, use f_regression. If they are classes, pass y as a categorical, "

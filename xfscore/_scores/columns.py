@@ -62,22 +62,24 @@ class ColumnSummary(Summary):
 
         if len(self.panels) == 1 and not self.progress:
             return function(self.panels[0])
-        bar = None if self.progress is False else self._progress_bar()
+        bar = None if self.progress is False else progress_bar(self.progress, self.batch.X.shape[1])
         try:
             return map_panels(full_width, self.panels, self.place, self.columns.stages())
         finally:
             if bar is not None:
                 bar.close()
 
-    def _progress_bar(self) -> Any:
-        return imported("tqdm.auto").tqdm(
-            desc="Scoring features",
-            total=self.batch.X.shape[1],
-            unit="feature",
-            leave=bool(self.progress),
-            delay=0 if self.progress else _PATIENCE,
-            disable=False if self.progress else None,
-        )
+
+def progress_bar(progress: bool | None, n_features: int) -> Any:
+    """With ``progress`` None, it shows only on a terminal, and once the work has proved long."""
+    return imported("tqdm.auto").tqdm(
+        desc="Scoring features",
+        total=n_features,
+        unit="feature",
+        leave=bool(progress),
+        delay=0 if progress else _PATIENCE,
+        disable=False if progress else None,
+    )
 
 
 def of_batch(settings: Settings, batch: Batch, targets: Targets) -> ColumnSummary:

@@ -50,6 +50,21 @@ nan_policy : {"raise", "propagate", "omit"}
     Refuse NaN in X, give NaN for its feature, or score each feature without its NaN rows.
 engine : {"portable", "numba", "triton"}, optional
     Forces an engine, and raises if it cannot run.""",
+    "{bins}": """X : array, table or sparse matrix of shape (n, ...)
+    The features, as for the other scores. Columns may also hold text, categories, dates or
+    durations. Text, categories and booleans get a bin for each level, however many there are.
+y : array-like of shape (n,)
+    The class of each row. Floats with fractions are a continuous target, which is cut into
+    bins like a column.
+classes : array-like, optional
+    All labels that may occur. It declares numbers to be classes, however many there are.
+bins : int
+    Into how many bins of about equal weight a column of numbers, dates or durations is cut.
+    Ties stay together. With at most so many distinct values, each gets a bin.
+categorical : True, mask, or names or positions of columns, optional
+    The columns whose numbers are levels, and so get a bin each.
+continuous : bool, optional
+    Whether y is a continuous target, whatever its dtype and values.""",
     "{scores}": """scores : array
     float64, in X's library and on its device, with the shape of X's remaining axes. A pandas
     frame gives a Series.""",
@@ -57,6 +72,13 @@ engine : {"portable", "numba", "triton"}, optional
     A named tuple of float64 arrays in X's library and on its device, with the shape of X's
     remaining axes. A pandas frame gives two Series.""",
 }
+
+
+_PARTS["{options of bins}"] = (
+    _PARTS["{options}"]
+    .replace('"omit"}', '"omit", "bin"}')
+    .replace("its NaN rows.", 'its NaN rows.\n    "bin" makes NaN and nulls a bin of their own.')
+)
 
 
 def filled_in(docstring: str) -> str:

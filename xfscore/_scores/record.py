@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial, update_wrapper
-from typing import Any, Literal, Protocol, TypeAlias, TypeVar
+from typing import Any, Literal, NamedTuple, Protocol, TypeAlias, TypeVar
 
 from xfscore._core.arrays import Array, is_tensor, untraced
 from xfscore._engines import Engine
@@ -27,13 +27,22 @@ Result = TypeVar("Result", covariant=True)
 Direction: TypeAlias = Literal["higher", "lower", "farther"]
 
 
+class Call(NamedTuple):
+    """What the formula of a score that reads its own input is given, in place of a `Summary`."""
+
+    settings: Settings
+    X: Any
+    y: Any
+    sample_weight: Any
+
+
 @dataclass(frozen=True)
 class Score:
     """What there is to know about one of xfscore's scores. Its function has it as ``score``.
 
     Attributes
     ----------
-    target : {"classes", "continuous", "none"}
+    target : {"classes", "continuous", "classes or continuous", "none"}
         What y is to the score.
     direction : {"higher", "lower", "farther"}
         Which values are better; "farther" is from ``neutral``, on either side.
@@ -63,6 +72,8 @@ class Score:
     multilabel: Callable[..., Any] | None = None
     # Combines the results of many targets into one, from the arrays that have them on axis 0.
     over_targets: Callable[..., Any] | None = None
+    # Whether the formula gets the `Call`, since its options decide how X and y are read.
+    reads_input: bool = False
 
     @property
     def name(self) -> str:
@@ -71,7 +82,7 @@ class Score:
     @property
     def streams(self) -> bool:
         """Whether it can be computed batch by batch."""
-        return self.reduction.mergeable
+        return self.reduction.mergeable and not self.reads_input
 
     @property
     def takes_negative(self) -> bool:
@@ -173,7 +184,7 @@ def _signature(record: Score, general: inspect.Signature) -> inspect.Signature:
     X, y, classes, *shared, _ = general.parameters.values()
     if record.target != "none":
         y = y.replace(default=y.empty)
-    own = [classes, *record.options()] if record.target == "classes" else record.options()
+    own = [classes, *record.options()] if "classes" in record.target else record.options()
     returns = inspect.signature(record.formula).return_annotation
     return inspect.Signature([X, y, *own, *shared], return_annotation=returns)
 
@@ -181,6 +192,8 @@ def _signature(record: Score, general: inspect.Signature) -> inspect.Signature:
 def in_one_call(
     record: Score, settings: Settings, X: Any, y: Any, sample_weight: Any, options: dict[str, Any]
 ) -> Any:
+    if record.reads_input:
+        return record.formula(Call(settings, X, y, sample_weight), **options)
     if is_lazy(X) and record.streams:
         return _of_lazy(record, settings, X, y, sample_weight, options)
     if is_lazy(X):

@@ -69,6 +69,10 @@ class Positions:
     def shape(self) -> list[int]:
         return [span.stop - span.start for span in self.extent]
 
+    def flat(self, shape: tuple[int, ...]) -> np.ndarray:
+        """Among all features, of that shape."""
+        return np.arange(prod(shape)).reshape(shape)[self.extent].ravel()
+
     def __getitem__(self, column: int) -> int | tuple[int, ...]:
         inside = np.unravel_index(column, self.shape)
         position = tuple(span.start + int(i) for span, i in zip(self.extent, inside, strict=True))
@@ -101,6 +105,9 @@ def _reduce_chunk(X: Any, y: Any, weights: Any, positions: Positions, job: _Job)
                 "differently, call compute_chunk_sizes() on each Dask array."
             )
     settings = job.settings
+    if settings.reduction.varies_by_feature:
+        own = settings.reduction.of_features(positions.flat(job.features.shape))
+        settings = settings._replace(reduction=own)
     batch = settings.read_batch(X, y, weights)
     features = batch.features
     _suspect_class_order(job, y, features)

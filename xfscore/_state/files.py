@@ -79,7 +79,7 @@ def to_arrays(kind: str, settings: Settings, snapshot: Snapshot | None) -> dict[
         for name in "classes", "weighted", "total_weight":
             del metadata[name]
         metadata |= {"targets": [], "target_names": None}
-    arrays = {}
+    arrays = settings.reduction.parameters()
     if snapshot is not None:
         features, tally = snapshot.features, snapshot.tally
         levels = getattr(features.names, "names", [None]) if features.wrapper == "pandas" else None
@@ -201,6 +201,7 @@ def _snapshot(
         labels, tally = each[0], tallies[0]
     classes, features = None if labels == [None] else labels, _features(metadata)
     settings.check_allowed(classes)
+    settings.reduction.check_features(features)
     templates = settings.reduction.zeros(HOST, 0, prod(features.shape))
     if "absent" in arrays:
         templates = settings.reduction.with_weights(templates)
@@ -248,4 +249,5 @@ def from_arrays(
         if saved != kind:
             raise ValueError(f"its kind is {saved!r}")
         settings = _settings(like, metadata)
+        settings = settings._replace(reduction=settings.reduction.with_parameters(arrays))
         return settings, _snapshot(settings, metadata, arrays)

@@ -1,6 +1,8 @@
 """What a caller has asked of some statistics, and how a batch is read under that."""
 
-from typing import Any, Literal, NamedTuple, TypeAlias, get_args
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+import numpy as np
 
 from xfscore import _inputs
 from xfscore._core.arrays import computing_on
@@ -11,8 +13,7 @@ from xfscore._inputs.labels import is_null
 from xfscore._inputs.targets import TargetKind, Targets
 from xfscore._reductions.base import Reduction
 
-NanPolicy: TypeAlias = Literal["raise", "propagate", "omit"]
-_NAN_POLICIES = get_args(NanPolicy)
+NanPolicy: TypeAlias = Literal["raise", "propagate", "omit", "bin"]
 
 
 class Settings(NamedTuple):
@@ -39,7 +40,7 @@ class Settings(NamedTuple):
         per_target: bool = False,
     ) -> "Settings":
         """From the caller's keywords, which are checked."""
-        check_choice("nan_policy", nan_policy, _NAN_POLICIES)
+        check_choice("nan_policy", nan_policy, reduction.nan_policies)
         check_choice("engine", engine, (None, *ENGINES))
         ignored, allowed = targets.read_label(ignore_index, "ignore_index"), None
         if classes is not None:
@@ -50,11 +51,13 @@ class Settings(NamedTuple):
         return cls(own, target, nan_policy, ignored, allowed, engine, bool(per_target))
 
     def read_batch(self, X: Any, y: Any, sample_weight: Any) -> Batch:
-        if y is None and self.target in ("classes", "continuous"):
+        if y is None and "none" not in self.target:
             raise ValueError("y is None. Pass a label or target for each row of X.")
         read = many_targets.read_batch if self.per_target else _inputs.read
         with computing_on(X):
-            return read(X, y, sample_weight, self.engine in ("portable", "triton"))
+            batch = read(X, y, sample_weight, self.engine in ("portable", "triton"))
+        self.reduction.check_features(batch.features)
+        return batch
 
     def read_targets(self, batch: Batch, y_offset: float | None = None) -> Targets | None:
         """The batch's targets; None if none of its rows counts."""
@@ -81,6 +84,9 @@ class Settings(NamedTuple):
             mine, theirs = getattr(self, name), getattr(other, name)
             if not _is_same_label(mine, theirs):
                 raise ValueError(f"Cannot merge {name}={mine!r} with {theirs!r}: use one setting.")
+        for name, values in self.reduction.parameters().items():
+            if not np.array_equal(values, other.reduction.parameters()[name]):
+                raise ValueError(f"Cannot merge statistics with different {name}: use the same.")
 
 
 def _is_same_label(a: Any, b: Any) -> bool:

@@ -8,6 +8,7 @@ from typing import IO, TYPE_CHECKING, Any, ClassVar, Self
 from xfscore._core.arrays import Array, to_host, untraced
 from xfscore._core.extras import imported, require
 from xfscore._engines import Engine
+from xfscore._inputs import Features
 from xfscore._inputs.targets import TargetKind
 from xfscore._reductions.base import Reduction
 from xfscore._scores import per_target as many
@@ -31,7 +32,7 @@ class Stats:
 
     def __init_subclass__(cls) -> None:
         for function in SCORES:
-            if function.score.reduction is vars(cls).get("reduction"):
+            if function.score.reduction is vars(cls).get("reduction") and function.score.streams:
                 setattr(cls, function.__name__, _method(cls, function))
 
     if TYPE_CHECKING:
@@ -78,11 +79,17 @@ class Stats:
     def _snapshot(self) -> Snapshot | None:
         return states.snapshot(self._checked())
 
-    def _by_class(self, formula: Callable[[summary.Summary, Any], Array]) -> Array:
-        """A property: a formula's values for sums that may hold anything."""
+    def _by_class(
+        self, formula: Callable[[summary.Summary, Any], Array], features: Features | None = None
+    ) -> Array:
+        """A property: a formula's values for sums that may hold anything.
+
+        ``features`` says what the last axis of the values stands for, if not for those of X.
+        """
         snapshot = self._snapshot()
         data = summary.of_snapshot(self._state.settings, snapshot)
         assert snapshot is not None
+        data.features = features or data.features
         with data.place.computing():
             if self.per_target:
                 return many.by_class(data, snapshot.sums, formula)

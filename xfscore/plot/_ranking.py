@@ -7,7 +7,7 @@ import numpy as np
 
 from xfscore._core.arrays import to_host
 from xfscore._inputs.annotated import is_data_array
-from xfscore._inputs.tables import is_pandas
+from xfscore._inputs.tables import is_pandas, wrap
 from xfscore._select import select, unpack
 from xfscore.plot._drawing import PLAIN_TEXT, axes, shortened
 
@@ -35,7 +35,8 @@ def ranking(
     Parameters
     ----------
     scores : array, Series, DataFrame, pair (statistic, pvalue) or fitted selector
-        From any library or device. A selector's dropped features are grey.
+        From any library or device, or the table that `xfscore.rank` gives. A selector's dropped
+        features are grey.
     names : iterable, optional
         One name per feature. Default: the index of a Series, a selector's feature names, or else
         the positions.
@@ -84,6 +85,10 @@ def ranking(
         ax.set_yticks(range(n_bars), [data.label(*bar) for bar in bars], **PLAIN_TEXT)
         ax.set_ylabel("Feature index" if data.names is None else "")
 
+    if _is_result_of_rank(scores):
+        label = "Information, as a share of the target's entropy"
+        (ax.set_xlabel if n_bars <= _MOST_BARS else ax.set_ylabel)(label)
+
     n_features, n_shown = rows.shape[1], max(map(len, orders))
     title = f"{n_features:,} feature{'s' * (n_features > 1)}"
     title = title if n_shown == n_features else f"Best {n_shown:,} of {title}"
@@ -119,6 +124,9 @@ def _read(scores: Any, names: Any, classes: Any) -> _Ranking:
             scores, largest, own_classes = scores.ranked_scores()
         else:
             scores = scores.scores_
+    elif _is_result_of_rank(scores):
+        table = scores if is_pandas(scores) else wrap(scores)
+        own_names, scores = table["feature"].to_list(), table["information"].to_numpy()
     else:
         own_classes, own_names = _axis_labels(scores)
     values = to_host(unpack(scores)[0]).astype(np.float64)
@@ -140,6 +148,13 @@ def _read(scores: Any, names: Any, classes: Any) -> _Ranking:
         raise ValueError(f"names has {len(names)} entries for {n_features} scores; give one each.")
     kept = np.ones(n_features, dtype=bool) if kept is None else kept
     return _Ranking(values, largest, names, classes, kept)
+
+
+def _is_result_of_rank(scores: Any) -> bool:
+    names = getattr(
+        scores, "column_names" if hasattr(type(scores), "column_names") else "columns", ()
+    )
+    return {"feature", "information"} <= set(names)
 
 
 def _axis_labels(scores: Any) -> tuple[Any, Any]:

@@ -183,7 +183,7 @@ class Selector(SelectorMixin, BaseEstimator):
     def __sklearn_tags__(self) -> Tags:
         tags, record = super().__sklearn_tags__(), look_up(self.score_func).score
         nan_policy = _score_funcs.option(self.score_func, "nan_policy")
-        tags.input_tags.allow_nan = nan_policy in ("omit", "propagate")
+        tags.input_tags.allow_nan = nan_policy in ("omit", "propagate", "bin")
         tags.input_tags.positive_only = record is not None and not record.takes_negative
         tags.input_tags.sparse = True
         tags.target_tags.required = True

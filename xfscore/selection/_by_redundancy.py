@@ -6,27 +6,31 @@ import numpy as np
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from xfscore import f_classif
+from xfscore import f_classif, jmi, mutual_info
+from xfscore._core.arrays import to_host
 from xfscore._core.choices import check_choice
 from xfscore._redundancy.mrmr import check_settings, order_of_picks
+from xfscore._scores.lookup import look_up
 from xfscore.selection import _score_funcs
 from xfscore.selection._base import Selector
 
 
 class SelectByRedundancy(Selector):
-    """Keep k features that are relevant to y and little correlated with each other.
+    """Keep k features that are relevant to y, and of which each adds to the others.
 
     Parameters
     ----------
     k : int or "all", default 10
         How many features to keep.
-    method : {"mrmr"}
-        How they are picked; see :func:`xfscore.mrmr`.
+    method : {"mrmr", "jmi"}
+        How they are picked; see :func:`xfscore.mrmr` and :func:`xfscore.jmi`.
     score_func : callable, default ``xfscore.f_classif``
         The relevance, as in :class:`SelectByScore`; for a continuous y, ``xfscore.f_regression``.
-        Its ``ignore_index`` and ``nan_policy`` hold for the correlations too.
+        Its ``ignore_index`` and ``nan_policy`` hold for the correlations too. ``"jmi"`` always
+        uses ``xfscore.mutual_info``: pass a ``functools.partial`` of that to set its options.
     max_correlation : float, default 0.999
-        A feature with a higher absolute r with a pick comes only when no other is left.
+        With ``"mrmr"``, a feature with a higher absolute r with a pick comes only when no other is
+        left.
 
     Attributes
     ----------
@@ -51,7 +55,7 @@ class SelectByRedundancy(Selector):
     def __init__(
         self,
         k: int | Literal["all"] = 10,
-        method: Literal["mrmr"] = "mrmr",
+        method: Literal["mrmr", "jmi"] = "mrmr",
         *,
         score_func: _score_funcs.ScoreFunc = f_classif,
         max_correlation: float = 0.999,
@@ -78,14 +82,32 @@ class SelectByRedundancy(Selector):
         """
         if hasattr(self, "order_"):
             del self.order_
-        check_choice("method", self.method, ("mrmr",))
+        check_choice("method", self.method, ("mrmr", "jmi"))
         check_settings(self.k, self.max_correlation)
         X = self._begin_fit(X, y, sample_weight)
+        if self.method == "jmi":
+            return self._fit_jmi(X, y, sample_weight)
         self.scores_ = self._score(X, y, sample_weight).values
         options = {} if sample_weight is None else {"sample_weight": sample_weight}
         self.order_ = order_of_picks(
             X, y, self.k, self.scores_, self.score_func, self.max_correlation, options
         )
+        return self
+
+    def _fit_jmi(self, X: Any, y: Any, sample_weight: Any) -> Self:
+        record, keywords, is_plain = look_up(self.score_func)
+        is_own = is_plain and record is mutual_info.score
+        is_single = keywords.pop("adjusted", True) and not keywords.pop("per_target", False)
+        if not (self.score_func is f_classif or (is_own and is_single)):
+            raise ValueError(
+                'method="jmi" picks by the adjusted mutual_info of one target, but score_func is '
+                f"{self.score_func!r}. Leave it out, or pass a functools.partial of mutual_info."
+            )
+        options = keywords | ({} if sample_weight is None else {"sample_weight": sample_weight})
+        with self._with_scikit_learn_errors(X):
+            self.scores_ = _score_funcs.read_scores(mutual_info(X, y, **options), X.shape[1]).values
+        self._scored_classes = None
+        self.order_ = to_host(jmi(X, y, self.k, **options))
         return self
 
     def _get_support_mask(self) -> np.ndarray:

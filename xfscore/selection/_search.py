@@ -18,7 +18,8 @@ from sklearn.utils.validation import check_consistent_length, check_is_fitted
 from tqdm.auto import tqdm
 
 from xfscore._core.arrays import to_host
-from xfscore._inputs import annotated, vectors
+from xfscore._inputs import Features, annotated, vectors
+from xfscore._inputs.mixed import read_categorical
 from xfscore._scores.lookup import look_up
 from xfscore.selection import _score_funcs
 from xfscore.selection._base import Selector
@@ -47,13 +48,14 @@ def _validate(
 
 def _score_split(score_func: Any, labels: Labels | None, X: Any, y: np.ndarray) -> np.ndarray:
     """The scores of a split's training rows. Those of all rows have passed the score's checks."""
-    record, _, is_plain = look_up(score_func)
+    record, keywords, is_plain = look_up(score_func)
     options: dict[str, Any] = {}
     if labels is not None:
         y = labels.decode(y)
     if is_plain and record is not None:
         options["ignore_index"] = None  # Those rows are gone.
-        if record.target == "classes":
+        is_continuous = labels is None or keywords.get("continuous")
+        if record.target == "classes" or ("classes" in record.target and not is_continuous):
             # In fewer rows, the same classes could look like a continuous y.
             options["classes"] = np.unique(y)
     return to_host(_score_funcs.read_scores(score_func(X, y, **options), X.shape[1]).values)
@@ -203,7 +205,7 @@ class Search(MetaEstimatorMixin, Selector):
                 y=y,
                 groups=groups,
                 scores=all_scores,
-                score=partial(_score_split, self.score_func, labels),
+                score=partial(_score_split, self._score_without_names(), labels),
                 splits=splits,
                 seed=seed,
                 estimator=trial_estimator,
@@ -228,6 +230,14 @@ class Search(MetaEstimatorMixin, Selector):
         self._labels, self._fitted_on_sparse = labels, issparse(X)
         self.estimator_ = clone(estimator).fit(X[:, self.support_], y)
         return self
+
+    def _score_without_names(self) -> Any:
+        """The score for the splits, which are arrays: ``categorical`` becomes a mask."""
+        categorical = _score_funcs.option(self.score_func, "categorical")
+        if categorical is None:
+            return self.score_func
+        features = Features((self.n_features_in_,), getattr(self, "feature_names_in_", None))
+        return partial(self.score_func, categorical=read_categorical(categorical, features))
 
     @available_if(_estimator_has("predict"))
     def predict(self, X: Any) -> np.ndarray:

@@ -7,6 +7,7 @@ import numpy as np
 
 from xfscore._core.extras import imported
 from xfscore._core.matrix import Compressed, Dense
+from xfscore._reductions.bins import BinReduction
 from xfscore._reductions.comoments import ComomentReduction
 from xfscore._reductions.counts import CountReduction
 from xfscore._reductions.moments import MomentReduction
@@ -14,6 +15,8 @@ from xfscore._reductions.rank_products import RankProductReduction
 from xfscore._reductions.ranks import RankReduction
 
 SPEEDS_UP = {
+    (BinReduction, Dense): "bin_counts",
+    (BinReduction, Compressed): "bin_counts",
     (MomentReduction, Dense): "dense_tasks",
     (MomentReduction, Compressed): "sparse_tasks",
     (ComomentReduction, Dense): "dense_tasks",

@@ -1,0 +1,198 @@
+"""Where whole columns are cut into bins.
+
+A column with at most ``bins`` distinct values, or one of levels, gets a bin for each value.
+Otherwise a value's bin is ``floor(bins * (midrank - 1/2) / n)``. The tie that holds the j-th
+quantile then lies just below edge j or just above it, so only those ties need to be looked at.
+
+An edge is the largest value of the bin below it. Arrays have a row for each column of X.
+"""
+
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from xfscore._core.arrays import Array, namespace, place_of, take_rows, to_host
+from xfscore._core.matrix import Compressed, Dense
+from xfscore._core.search import at, search_rows
+from xfscore._core.threads import spans
+from xfscore._reductions.bins import BinRows
+from xfscore._reductions.sorting import picked, sortable, sparse_entries, total_of
+
+# Entries that the host sorts at a time.
+_HOST_ENTRIES = 1 << 18
+# Columns with fewer edges than this share a table of counts, however they differ.
+_FEW_EDGES = 32
+
+
+class Edges(NamedTuple):
+    """Column j has ``sizes[j]`` edges, which start at ``values[starts[j]]``."""
+
+    values: Array
+    starts: np.ndarray
+    sizes: np.ndarray
+
+    def runs(self) -> list[slice]:
+        """Runs of columns with about as many edges, so that none widens the counts of others."""
+        octaves = np.frexp(np.maximum(self.sizes, _FEW_EDGES - 1))[1]
+        cuts = [0, *(np.flatnonzero(np.diff(octaves)) + 1).tolist(), len(octaves)]
+        return [slice(*pair) for pair in pairwise(cuts)]
+
+    def table(self, columns: slice) -> Array:
+        """The edges of some columns as `BinReduction` takes them."""
+        place, starts, sizes = place_of(self.values), self.starts[columns], self.sizes[columns]
+        if len(sizes) == 1:
+            return self.values[int(starts[0]) : int(starts[0] + sizes[0])][None, :]
+        slots = np.arange(sizes.max())
+        positions = np.where(slots < sizes[:, None], starts[:, None] + slots, -1)
+        positions = place.put(positions, place.index)
+        is_edge = positions >= 0
+        edges = at(self.values, place.xp.where(is_edge, positions, 0))
+        return place.xp.where(is_edge, edges, _largest(edges))
+
+
+class _Sorted(NamedTuple):
+    """Columns in ascending order. Entries that do not count have been made the largest."""
+
+    values: Array
+    # Shape (columns, 1): how many entries count.
+    size: Array
+    # The weight before each position, and after the last; None if each entry weighs 1.
+    cumulative: Array | None = None
+
+    def take(self, columns: np.ndarray) -> "_Sorted":
+        if len(columns) == self.values.shape[0]:
+            return self
+        place = place_of(self.values)
+        index = place.put(columns, place.index)
+        return _Sorted._make(None if field is None else take_rows(field, index) for field in self)
+
+    def weight_before(self, positions: Array) -> Array:
+        return positions if self.cumulative is None else picked(self.cumulative, positions)
+
+
+def find_edges(X: Dense | Compressed, rows: BinRows, bins: int, is_levels: np.ndarray) -> Edges:
+    """The edges of a panel of whole columns, which has a view or is CSC."""
+    starts, sizes = np.zeros((2, X.shape[1]), np.int64)
+    values, stored = [], 0
+    for columns, ordered in _sorted_columns(X, rows):
+        for chosen, edges, n_edges in _edges_of(ordered, bins, is_levels[columns]):
+            sizes[columns[chosen]] = n_edges
+            starts[columns[chosen]] = stored + n_edges.cumsum() - n_edges
+            values.append(edges)
+            stored += edges.shape[0]
+    return Edges(values[0] if len(values) == 1 else X.place.xp.concat(values), starts, sizes)
+
+
+def _largest(like: Array) -> Array:
+    place = place_of(like)
+    xp = place.xp
+    top = xp.inf if xp.isdtype(like.dtype, "real floating") else xp.iinfo(like.dtype).max
+    return xp.full((), top, dtype=like.dtype, device=place.device)
+
+
+def _sorted_columns(X: Dense | Compressed, rows: BinRows) -> Iterator[tuple[np.ndarray, _Sorted]]:
+    if isinstance(X, Compressed):
+        for columns, entries in sparse_entries(X, rows.pooled):
+            yield columns, _sort_weighted(entries.values, entries.weights)
+        return
+    (n, d), xp = X.shape, X.place.xp
+    assert X.view is not None
+    for span in spans(d, max(_HOST_ENTRIES // n, 1) if xp is np else d):
+        values, columns = sortable(X.view[:, span].T), np.arange(span.start, span.stop)
+        if rows.weights is not None:
+            yield columns, _sort_weighted(values, rows.pooled.weights)
+        else:
+            yield columns, _sort(values if rows.kept is None else take_rows(values.T, rows.kept).T)
+
+
+def _sort(values: Array) -> _Sorted:
+    place, (width, n) = place_of(values), values.shape
+    xp, size = place.xp, place.xp.full((width, 1), n, dtype=place.index, device=place.device)
+    may_have_nan = xp.isdtype(values.dtype, "real floating")
+    if xp is np:
+        values = np.array(values, order="C")
+        values.sort(axis=1)
+        may_have_nan = may_have_nan and np.isnan(values[:, -1]).any()  # NumPy sorts NaN last.
+    if may_have_nan:
+        is_nan = xp.isnan(values)
+        values = xp.where(is_nan, xp.inf, values)
+        size = size - xp.count_nonzero(is_nan, axis=1)[:, None]
+    return _Sorted(values if xp is np else xp.sort(values, axis=1, stable=False), size)
+
+
+def _sort_weighted(values: Array, weights: list[Array]) -> _Sorted:
+    """``weights`` are the exact parts of each entry's weight, or of each row's."""
+    xp = namespace(values)
+    counts = (total_of(weights) > 0) & (values == values)
+    values = xp.where(counts, values, _largest(values))
+    order = xp.argsort(values, axis=1, stable=False)
+    running = [
+        xp.cumulative_sum(picked(xp.where(counts, part, 0), order), axis=1, include_initial=True)
+        for part in weights
+    ]
+    size = xp.count_nonzero(counts, axis=1)[:, None]
+    return _Sorted(picked(values, order), size, sum(running[1:], running[0]))
+
+
+def _edges_of(
+    ordered: _Sorted, bins: int, is_levels: np.ndarray
+) -> Iterator[tuple[np.ndarray, Array, np.ndarray]]:
+    """Some of the columns, their edges one after the other, and how many each has."""
+    xp, by_value = namespace(ordered.values), is_levels | (bins >= ordered.values.shape[1])
+    unsure = np.flatnonzero(~by_value)
+    if len(unsure):
+        unsure = unsure[~to_host(_shows_many_values(ordered.take(unsure), bins))]
+    if len(unsure):
+        by_value[unsure] = to_host(xp.count_nonzero(_ends_tie(ordered.take(unsure)), axis=1)) < bins
+    for columns in np.flatnonzero(by_value), np.flatnonzero(~by_value):
+        if not len(columns):
+            continue
+        own = ordered.take(columns)
+        if by_value[columns[0]]:
+            candidates, is_edge = own.values[:, :-1], _ends_tie(own)
+        else:
+            candidates, is_edge = _quantile_edges(own, bins)
+        yield columns, candidates[is_edge], to_host(xp.count_nonzero(is_edge, axis=1))
+
+
+def _shows_many_values(ordered: _Sorted, bins: int) -> Array:
+    """Whether ``bins + 1`` evenly spread entries of a column all differ, as they mostly do."""
+    place = place_of(ordered.values)
+    last = place.xp.where(ordered.size > 0, ordered.size - 1, 0)
+    probes = picked(ordered.values, place.arange(bins + 1) * last // bins)
+    return place.xp.all(probes[:, 1:] != probes[:, :-1], axis=1)
+
+
+def _ends_tie(ordered: _Sorted) -> Array:
+    """For each position but the last, whether a larger value that counts comes next."""
+    place, (values, size, _) = place_of(ordered.values), ordered
+    differs = values[:, 1:] != values[:, :-1]
+    if place.xp is np and size.min() == values.shape[1]:
+        return differs
+    return differs & (place.arange(values.shape[1] - 1) < size - 1)
+
+
+def _quantile_edges(ordered: _Sorted, bins: int) -> tuple[Array, Array]:
+    """``bins - 1`` values of each column, and which of them are edges: not all differ."""
+    place, (values, size, cumulative) = place_of(ordered.values), ordered
+    xp = place.xp
+    total = size if cumulative is None else cumulative[:, -1:]
+    # With fractional weights, a midrank within rounding of a quantile lies on it.
+    is_whole = not xp.isdtype(total.dtype, "real floating")
+    slack: Any = 1 if is_whole else 1 - 8 * float(xp.finfo(total.dtype).eps)
+    bins_times_quantile = xp.astype(place.arange(bins)[1:], total.dtype) * total
+    position = bins_times_quantile // bins if is_whole else bins_times_quantile / bins
+    if cumulative is not None:
+        position = search_rows(cumulative, position, inclusive=True) - 1
+    tie = picked(values, xp.where(position < size, position, size - 1))
+    start, stop = search_rows(values, tie), search_rows(values, tie, inclusive=True)
+    twice_middle = ordered.weight_before(start) + ordered.weight_before(
+        xp.minimum(stop, size) if cumulative is None else stop
+    )
+    lies_above = bins * twice_middle >= 2 * slack * bins_times_quantile
+    # The lowest tie has no value below it. If it reaches so far, it ends a bin itself.
+    edges = xp.where(lies_above, picked(values, xp.where(start > 0, start - 1, 0)), tie)
+    following = xp.concat([edges[:, 1:], picked(values, size - 1)], axis=1)
+    return edges, edges < following
