@@ -34,6 +34,37 @@ def large_fscore(setting, library, **shape):
     return calls
 
 
+def beside_numbagg(setting, **shape):
+    import numbagg
+
+    calls = large_fscore(setting, "torch", **shape)
+    X, y = (tensor.numpy() for tensor in calls["xfscore"].args)
+    count = np.bincount(y)
+
+    def from_groups():
+        grouped = {"labels": y, "axis": 0, "num_labels": len(count)}
+        mean, variance = numbagg.group_nanmean(X, **grouped), numbagg.group_nanvar(X, **grouped)
+        return ((mean - (mean @ count / len(y))[:, None]) ** 2).sum(1) / variance.sum(1)
+
+    return calls | {"numbagg": from_groups}
+
+
+def beside_scalib(setting, **shape):
+    """SCALib's signal-to-noise ratio of int16 traces is `fisher_score` by another name."""
+    from scalib.metrics import SNR
+
+    X, y = data(setting, **shape)
+    X, y = (X * 1024).astype(np.int16), y.astype(np.uint16)
+    classes = int(y.max()) + 1
+
+    def snr():
+        sums = SNR(classes)
+        sums.fit_u(X, y[:, None])
+        return sums.get_snr()[0]
+
+    return {"xfscore": partial(xfscore.fisher_score, X, y), "SCALib": snr}
+
+
 def drop_in(setting, score, peer=None, wrap=lambda X, y: (X, y), **shape):
     X, y = data(setting, **shape)
     X, y = wrap(X, (y + X[:, 0]).astype(X.dtype) if "regression" in score else y)
@@ -127,6 +158,8 @@ WORKLOADS = [
         for classes in (2, 10, 1000)
         for library in ("numpy", "torch")
     ),
+    row("fscore, torch, all peers", beside_numbagg, {"numbagg": 1}, *USUAL),
+    *(row("fisher_score, int16", beside_scalib, {"SCALib": 1}, 200_000, 512, k) for k in (9, 256)),
     Workload("fscore, ten times the rows", partial(growth, axis=0), {"on a tenth": 1 / 12}),
     Workload("fscore, ten times the columns", partial(growth, axis=1), {"on a tenth": 1 / 12}),
     row("fscore, wide", fscore, FIVE, 200, 200_000, 2),

@@ -8,6 +8,7 @@ import sys
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from importlib.util import find_spec
 from pathlib import Path
 
 Calls = dict[str, Callable[[], object]]
@@ -24,19 +25,32 @@ class Setting:
         return min(full, tiny) if self.tiny else full
 
 
+class MissingPeer(Exception):
+    """A workload needs a package that is not installed."""
+
+
 @dataclass(frozen=True)
 class Workload:
-    """One row of the table.
+    """One job on one input.
 
-    ``build`` makes the data and returns the calls by name, "xfscore" first. ``targets`` holds the
-    least wanted value of peer time / xfscore time, by peer. A peer that is timed on a part of the
-    input has the factor that scales it to the whole in ``factors``.
+    ``build`` imports its peers, makes the data and returns the calls by name, "xfscore" first.
+    ``targets`` holds the least wanted value of peer time / xfscore time, by peer. A peer that is
+    timed on a part of the input has the factor that scales it to the whole in ``factors``.
     """
 
     name: str
     build: Callable[[Setting], Calls]
     targets: dict[str, float] = field(default_factory=dict)
     factors: dict[str, float] = field(default_factory=dict)
+
+    def calls(self, setting: Setting) -> Calls:
+        try:
+            return self.build(setting)
+        except ModuleNotFoundError as error:
+            package = (error.name or "").partition(".")[0]
+            if not package or find_spec(package):  # A wrong import, not a missing package.
+                raise
+            raise MissingPeer(f"needs {package}: pip install '.[peers]'") from error
 
 
 def _synchronize(device: str) -> None:
@@ -100,14 +114,3 @@ def peak_bytes(call: Callable[[], object], device: str = "cpu") -> float:
     before = _status("VmRSS")
     call()
     return max(_status("VmHWM") - before, 0)
-
-
-def hardware(device: str = "cpu") -> str:
-    if device == "cuda":
-        import torch
-
-        return torch.cuda.get_device_name()
-    import torch
-
-    name = torch.cpu.get_capabilities().get("cpu_name") or platform.processor()
-    return f"{name}, {torch.get_num_threads()} threads"

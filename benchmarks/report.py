@@ -1,102 +1,187 @@
-"""Rewrites the tables of docs/benchmarks.md, and the README's picture, from the result files."""
+"""Rewrites every timing in the manual and the README from the files in benchmarks/results.
+
+A page marks each place with ``<!-- report: name -->`` and ``<!-- end -->``.
+"""
 
 import re
 from pathlib import Path
 
-import matplotlib.pyplot as plt
 import pandas as pd
+from matplotlib.figure import Figure
+from matplotlib.ticker import NullLocator
 
 ROOT = Path(__file__).parents[1]
+PAGES = "README.md", "docs/benchmarks.md"
+MARKED = re.compile(r"(<!-- report: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
 
-SECTIONS = {
-    "dense": r"^(?:fscore|f_classif|chi2|r_regression|f_regression),(?! Dask| memory| stream)",
-    "small": r"^small|^new process",
-    "sparse": r"^sparse",
-    "ranks": r"^(?:mann_whitney|markers|kruskal|spearman|auc),",
-    "streams": r"^stream|updates|Dask|memory map|, stream",
-    "targets": r"^per_target|^permutation_test",
-    "models": r"^score_layers|backward|^Select|^mrmr",
+# The workloads that the table shows. The picture shows the first of each job, if it has a peer.
+JOBS = {
+    "F-score of a tensor": [
+        "fscore, torch, all peers, 200000 x 512, K=10",
+        "fscore, torch, 10000 x 8192, K=1000",
+    ],
+    "Fisher score of int16 traces": ["fisher_score, int16, 200000 x 512, K=256"],
+    "ANOVA of a pandas frame": ["f_classif, pandas, string labels, 500000 x 100, K=10"],
+    "ANOVA of a small array": ["small f_classif, 1000 x 100, K=2"],
+    "Regression": ["f_regression, 200000 x 512, K=10"],
+    "Chi-squared of sparse counts": ["sparse chi2, CSR"],
+    "mRMR": ["mrmr, 20,000 x 2000, k = 50, 200 redundant"],
+    "Dask array": ["fscore, Dask, 200000 x 512 in 25000 x 512, K=10"],
+    "Small batches": ["100 updates of 256 x 768, K=10"],
+    "Loss and its gradient": ["fscore_loss forward and backward, 256 x 768, K = 10"],
+    "Layers of a model": ["score_layers, ResNet-18, 4 layers, 2 batches of 16 x 224 x 224"],
 }
-PICTURED = {
-    "fscore, torch, 200000 x 512, K=10": "fscore, 200,000 x 512 tensor",
-    "fscore, torch, 5000000 x 16, K=10": "fscore, 5,000,000 x 16 tensor",
-    "fscore, wide, 200 x 200000, K=2": "fscore, 200 x 200,000",
-    "f_classif, pandas, string labels, 500000 x 100, K=10": "f_classif, pandas, string labels",
-    "f_regression, 200000 x 512, K=10": "f_regression, 200,000 x 512",
-    "sparse chi2, CSR": "chi2, CSR, 12 million entries",
-    "small fscore, 150 x 4, K=3": "fscore, 150 x 4",
-    "small f_regression, 1000 x 100, K=2": "f_regression, 1000 x 100",
-}
+WORST_LOSSES = 4
+# Calls that give a scale, and are no other way to the same result.
+BASELINE = r"xfscore|read once|on a tenth|one call|sweep|the data alone"
 
 
 def figure(value):
     return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
 
+def times(ratio):
+    """Two digits, which is all that a ratio of timings has."""
+    rounded = float(f"{ratio:.2g}")
+    return f"{rounded:,.0f}x" if rounded >= 10 else f"{rounded:#.2g}x"
+
+
 def markdown(header, rows):
     return "\n".join(f"| {' | '.join(row)} |" for row in [header, ["---"] * len(header), *rows])
 
 
-def ratio(peer):
-    text = f"{peer.call} {figure(peer.ratio)}"
-    return f"**{text}** (target {peer.target:.2g})" if peer.ratio < peer.target else text
+def by_workload(calls):
+    """A row for each workload: xfscore's call, the fastest peer and the first baseline, or NaN."""
+    ours, others = calls[calls.ratio.isna()], calls[calls.ratio.notna()]
+    is_baseline = others.call.str.contains(BASELINE)
+
+    def first(rows, name):
+        rows = rows.drop_duplicates("workload").set_index("workload")
+        return rows[["call", "ms", "ratio"]].add_prefix(f"{name}_")
+
+    peers = first(others[~is_baseline].sort_values("ms"), "peer")
+    return ours.set_index("workload").join(peers).join(first(others[is_baseline], "baseline"))
+
+
+def losses(results):
+    return results[results.peer_ratio < 1].sort_values("peer_ratio")
 
 
 def table(results):
+    shown = {name: job for job, names in JOBS.items() for name in names if name in results.index}
+    worst = [name for name in losses(results).index[:WORST_LOSSES] if name not in shown]
+    shown |= dict.fromkeys(worst, "Among the worst losses")
     rows = []
-    for name, calls in results.groupby("workload", sort=False):
-        ours, *peers = calls.itertuples()
-        unweighed = pd.isna(ours.extra_mb) or name.startswith("new process")
-        memory = "" if unweighed else f"{ours.extra_mb:.0f}"
-        rows.append([name, figure(ours.ms), memory, ", ".join(map(ratio, peers))])
-    return markdown(["Workload", "ms", "Extra MB", "Peer's time / xfscore's"], rows)
+    for name, job in shown.items():
+        row = results.loc[name]
+        # The memory of another process does not show in the runner's.
+        memory = "" if pd.isna(row.extra_mb) or row.group == "startup" else f"{row.extra_mb:.0f}"
+        peer = speedup = baseline = ""
+        if pd.notna(row.peer_call):
+            peer, speedup = row.peer_call, times(row.peer_ratio)
+            speedup = f"**{speedup}**" if row.peer_ratio < 1 else speedup
+        if pd.notna(row.baseline_call):
+            baseline = f"{times(1 / row.baseline_ratio)} {row.baseline_call}"
+        rows.append([job, name, figure(row.ms), memory, peer, speedup, baseline])
+    header = "Job", "Workload", "ms", "Extra MB", "Fastest peer", "Speed-up", "Time / baseline's"
+    return markdown(header, rows)
 
 
-def describe(draw):
-    size = f"{draw.n} rows of {draw.d} entries, K={draw.classes}"
-    parts = draw.score, draw.option, draw.container, draw.dtype, size
-    return ", ".join(part for part in parts if part != "-")
+def headline(results):
+    contested, lost = results.peer_ratio.count(), losses(results)
+    text = f"It is ahead of the fastest peer in {contested - len(lost)} of {contested} workloads."
+    if len(lost):
+        worst = lost.iloc[0]
+        text += (
+            f" At worst it takes {times(1 / worst.peer_ratio)} the time of {worst.peer_call}"
+            f" ({worst.name})."
+        )
+    return text
 
 
-def sweep_tables(draws):
+def targets(calls):
+    met = (calls.ratio >= calls.target).sum()
+    return f"It meets {met} of the {calls.target.count()} targets that the workloads set."
+
+
+def machines(calls, draws):
+    rows = []
+    for kind, results in ("workloads", calls[calls.ratio.isna()]), ("random draws", draws):
+        if len(results):
+            groups = results.fillna({"software": "not recorded"}).groupby(["hardware", "software"])
+            rows += [[f"{count} {kind}", *machine] for machine, count in groups.size().items()]
+    return markdown(["Results", "Hardware", "Software"], rows)
+
+
+def sweep(draws):
+    if draws.empty:
+        return "No draws have been timed."
     sizes = pd.cut(draws.mb, [0, 1, 50, 1e9], labels=["under 1 MB", "1 to 50 MB", "over 50 MB"])
     kinds = draws.container.replace(["csr", "csc"], "sparse").replace("dask", "Dask")
     kinds = kinds.replace(["numpy", "torch", "memmap"], "arrays")
     kinds = kinds.replace(["pandas", "polars", "arrow"], "tables")
-    summary = [
-        [f"{kind}, {size}", str(len(r)), *map(figure, (r.min(), r.median(), r.max()))]
-        for (kind, size), r in draws.ratio.groupby([kinds, sizes], observed=True)
+
+    def cell(ratios):
+        return f"{times(ratios.median())} ({times(ratios.min())})" if len(ratios) else ""
+
+    rows = [
+        [kind, *(cell(ratios[sizes[ratios.index] == size]) for size in sizes.cat.categories)]
+        for kind, ratios in draws.ratio.groupby(kinds)
     ]
-    losses = [
-        [describe(d), figure(d.ms), figure(d.ratio)] for d in draws[draws.ratio < 1].itertuples()
-    ]
-    return {
-        "sweep": markdown(["Input", "Draws", "Worst", "Median", "Best"], summary),
-        "losses": markdown(["Draw", "ms", "scikit-learn's time / xfscore's"], losses),
-    }
+    worst = draws.loc[draws.ratio.idxmin()]
+    parts = worst.score, worst.option, worst.container, worst["dtype"]
+    return (
+        f"{markdown(['X', *sizes.cat.categories], rows)}\n\n"
+        f"Of {len(draws)} draws, with the seeds {draws.seed.min()} to {draws.seed.max()},"
+        f" scikit-learn was faster in {(draws.ratio < 1).sum()}. The worst was"
+        f" {', '.join(part for part in parts if part != '-')}, {worst.n} x {worst.d},"
+        f" K={worst.classes}: {figure(worst.ms)} ms against {figure(worst.peer_ms)} ms."
+    )
 
 
-def picture(results, path):
-    peers = results[results.call.str.startswith("scikit-learn")].set_index("workload")
-    _, axes = plt.subplots(figsize=(7.5, 3.2), layout="constrained")
-    bars = axes.barh(list(PICTURED.values()), peers.ratio[list(PICTURED)], color="#3b75af")
-    axes.bar_label(bars, fmt="{:.1f}x", padding=3)
+def picture(results):
+    contested = results.dropna(subset="peer_ratio")
+    jobs = {names[0]: job for job, names in JOBS.items() if names[0] in contested.index}
+    shown = contested.loc[list(jobs)].sort_values("peer_ratio")
+    drawing = Figure(figsize=(8, 0.9 + 0.25 * len(shown)), layout="constrained")
+    axes = drawing.subplots()
+    colors = ["#3b75af" if ratio >= 1 else "#d1603d" for ratio in shown.peer_ratio]
+    axes.barh(shown.index.map(jobs), shown.peer_ratio - 1, left=1, color=colors, height=0.7)
+    for position, row in enumerate(shown.itertuples()):
+        label = f" {times(row.peer_ratio)} {row.peer_call}"
+        axes.text(max(row.peer_ratio, 1), position, label, va="center", parse_math=False)
+    ticks = [0.1, 0.2, 0.5, 1, 2, 5, 10, 20, 50, 100]
+    axes.set_xscale("log")
+    axes.set_xticks(ticks, [f"{tick:g}x" for tick in ticks])
+    axes.xaxis.set_minor_locator(NullLocator())
+    axes.set_xlim(0.9 * min([1, *shown.peer_ratio]), 3 * max([1, *shown.peer_ratio]))
     axes.axvline(1, color="black", linewidth=0.8)
-    axes.set_xlabel(f"Times as fast as scikit-learn ({results.hardware.iloc[0]})")
-    axes.spines[["top", "right"]].set_visible(False)
-    axes.invert_yaxis()
-    axes.margins(x=0.1)
-    plt.savefig(path, dpi=100)
+    axes.set_xlabel(f"Speed-up over the fastest peer. {'; '.join(shown.hardware.unique())}")
+    axes.spines[["top", "right", "left"]].set_visible(False)
+    axes.tick_params(left=False)
+    axes.margins(y=0.02)
+    return drawing
 
 
-def main():
-    results = pd.read_csv(ROOT / "benchmarks/results/cpu.csv")
-    tables = {k: table(results[results.workload.str.contains(v)]) for k, v in SECTIONS.items()}
-    tables |= sweep_tables(pd.read_csv(ROOT / "benchmarks/results/sweep.csv"))
-    page = ROOT / "docs/benchmarks.md"
-    marked = re.compile(r"<!-- (\w+) -->\n(?:\|.*\n)*")
-    page.write_text(marked.sub(lambda m: f"<!-- {m[1]} -->\n{tables[m[1]]}\n", page.read_text()))
-    picture(results, ROOT / "docs/images/speed.png")
+def main(root=ROOT):
+    folder = root / "benchmarks" / "results"
+    calls = pd.read_csv(folder / "cpu.csv", dtype={"software": object})
+    draws = pd.DataFrame()
+    if (folder / "sweep.csv").exists():
+        draws = pd.read_csv(folder / "sweep.csv", dtype={"software": object})
+    results = by_workload(calls)
+    parts = {
+        "headline": headline(results),
+        "table": f"{table(results)}\n\n{targets(calls)}",
+        "sweep": sweep(draws),
+        "machines": machines(calls, draws),
+    }
+    for page in (root / name for name in PAGES):
+        text = MARKED.sub(lambda m: f"{m[1]}{parts[m[2]]}\n{m[3]}", page.read_text("utf-8"))
+        page.write_text(text, "utf-8")
+    picture(results).savefig(root / "docs" / "images" / "speed.png", dpi=100)
+    for name in (name for names in JOBS.values() for name in names if name not in results.index):
+        print(f"Not measured, and left out: {name}")
 
 
 if __name__ == "__main__":

@@ -2,7 +2,6 @@
 
 from functools import partial
 
-import mrmrs
 import numpy as np
 import polars as pl
 from sklearn.datasets import make_classification
@@ -112,6 +111,8 @@ def _noise(rng, n, d):
 
 
 def _mrmr(make, setting: Setting) -> Calls:
+    import mrmrs
+
     X, y = make(np.random.default_rng(0), setting.size(20_000, 200), setting.size(2000))
     frame, labels, k = pl.DataFrame(X), pl.Series(y), setting.size(50, 5)
     calls = {

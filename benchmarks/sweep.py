@@ -21,8 +21,8 @@ import torch
 from sklearn import feature_selection as sklearn
 
 import xfscore
-from benchmarks.__main__ import write
-from benchmarks.harness import hardware, side_by_side
+from benchmarks import records
+from benchmarks.harness import side_by_side
 
 PEERS = {
     xfscore.fscore: sklearn.f_classif,
@@ -139,7 +139,7 @@ def main(arguments=None):
     parser.add_argument("--bytes", type=float, nargs=2, default=(1e3, 1e9), help="least and most")
     parser.add_argument("--budget", type=float, default=0.2, help="seconds for each call")
     parser.add_argument("--csv", type=Path, help="where to write the results")
-    options, records = parser.parse_args(arguments), []
+    options, draws = parser.parse_args(arguments), []
     for seed in range(options.seed, options.seed + options.draws):
         rng = np.random.default_rng(seed)
         case = draw(rng, *options.bytes)
@@ -148,11 +148,12 @@ def main(arguments=None):
         ms, peer_ms = (1e3 * took for took in times.values())
         megabytes = case.n * case.d * itemsize(case.dtype) / 1e6
         figures = {"mb": megabytes, "ms": ms, "peer_ms": peer_ms, "ratio": peer_ms / ms}
-        records.append({"seed": seed, **case._asdict(), **figures})
-    records.sort(key=lambda record: record["ratio"])
-    print(pd.DataFrame(records[:25]).to_string(index=False, float_format="{:.3g}".format))
+        draws.append({"seed": seed, **case._asdict(), **figures})
+    draws.sort(key=lambda record: record["ratio"])
+    print(pd.DataFrame(draws[:25]).to_string(index=False, float_format="{:.3g}".format))
     if options.csv:
-        write(options.csv, records, hardware())
+        machine = records.machine()
+        records.write(options.csv, [record | machine for record in draws])
 
 
 if __name__ == "__main__":
