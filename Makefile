@@ -53,10 +53,10 @@ lint: $(call extras,lint)
 	$(PY) -c "from importlinter.cli import lint_imports_command as run; run()"
 
 docs: $(call extras,docs)
-	$(PY) -W error::UserWarning -m sphinx --fail-on-warning -Eq -d build/doctrees docs/api site
-	@echo "The API reference is in site/index.html"
+	$(PY) -W error::UserWarning -m sphinx --fail-on-warning -Eq -d build/doctrees -c docs . site
+	@echo "The manual is in site/index.html"
 
-bench: $(call extras,test)
+bench: $(call extras,test peers)
 	@mkdir -p benchmarks/results
 	$(PY) -m benchmarks --csv benchmarks/results/cpu.csv $(ARGS)
 

@@ -13,7 +13,7 @@ from sklearn.datasets import load_breast_cancer
 
 from tests import oracle
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).resolve().parents[1]
 EXAMPLES = ROOT / "docs" / "examples"
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
 BLOCK = re.compile(r"^ *```(\w*)\n(.*?)^ *```$", re.MULTILINE | re.DOTALL)
@@ -48,6 +48,13 @@ def prose_of(page):
     return BLOCK.sub("", page.read_text("utf-8"))
 
 
+def links_of(page):
+    """The file and the anchor of each relative link."""
+    prose = re.sub(r"`[^`]*`", "", prose_of(page))
+    for path, anchor in re.findall(r"\]\((?!\w+:)([^)#\s]*)#?([^)\s]*)", prose):
+        yield (page.parent / path).resolve() if path else page, anchor
+
+
 def anchors_of(page):
     headings = re.findall(r"^#+ (.*)", prose_of(page), re.MULTILINE)
     return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
@@ -61,16 +68,19 @@ def test_a_page_runs_from_top_to_bottom(page, tmp_path):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_relative_links_resolve(page):
-    prose = re.sub(r"`[^`]*`", "", prose_of(page))
-    for path, anchor in re.findall(r"\]\((?!\w+:)([^)#\s]*)#?([^)\s]*)", prose):
-        target = page.parent / path if path else page
+    for target, anchor in links_of(page):
         assert target.exists()
         assert not anchor or anchor in anchors_of(target)
 
 
-def test_some_test_names_every_example_script():
-    tests = "".join(path.read_text("utf-8") for path in ROOT.glob("tests/**/test_*.py"))
-    assert [path.name for path in EXAMPLES.glob("*.py") if f'"{path.name}"' not in tests] == []
+def test_the_readme_leads_to_every_page_and_example():
+    reached, waiting = set(), [ROOT / "README.md"]
+    while waiting:
+        page = waiting.pop()
+        if page not in reached and page.suffix == ".md":
+            waiting += [target for target, _ in links_of(page)]
+        reached.add(page)
+    assert {*PAGES, *EXAMPLES.glob("*.py")} - reached == set()
 
 
 def test_the_demo_names_the_best_features(tmp_path):

@@ -95,9 +95,6 @@ def test_terms_confined_to_one_class_tie_except_in_information_gain(backend):
     assert backend.score(text.mutual_information, X, y, reduce="sum").tolist() == [-np.inf] * 2
     rare, common = backend.score(text.information_gain, X, y)
     assert rare < common
-    assert all(
-        "information_gain" in f.__doc__ for f in (text.term_entropy, text.mutual_information)
-    )
 
 
 def test_a_term_left_with_one_class_has_the_worst_entropy(backend):

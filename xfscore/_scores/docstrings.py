@@ -5,7 +5,8 @@ import inspect
 _PARTS = {
     "{X}": """X : array, table or sparse matrix of shape (n, ...)
     The features: NumPy, PyTorch, CuPy or another array API array, nested lists, a pandas, Polars
-    or Arrow table, a sparse matrix or a Dask array. It stays on its device.""",
+    or Arrow table, a sparse matrix, an AnnData, a ``DataArray``, an array on disk, or a Dask array
+    or frame. It stays on its device.""",
     "{labels}": """y : array-like of shape (n,)
     The class of each row: integers, booleans, floats, strings or categoricals. With several
     axes, they are X's leading axes, and each position is a row.

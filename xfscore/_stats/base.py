@@ -272,7 +272,8 @@ def _method(owner: type[Stats], function: ScoreFunction[Any]) -> Callable[..., A
         return score_of(self, record, options)
 
     method.__name__, method.__qualname__ = record.name, f"{owner.__name__}.{record.name}"
-    method.__doc__ = (function.__doc__ or "").partition("\n")[0]
+    first_line = (function.__doc__ or "").partition("\n")[0]
+    method.__doc__ = f"{first_line}\n\nThe function `.{record.name}` has the details."
     self = inspect.Parameter("self", inspect.Parameter.POSITIONAL_OR_KEYWORD)
     method.__signature__ = inspect.Signature([self, *record.options()])  # type: ignore[attr-defined]
     return method
