@@ -1,9 +1,8 @@
-"""The rank scores and `markers`. illico and scanpy come with the ``peers`` extra."""
+"""The rank scores and `markers`."""
 
 import contextlib
 import io
 from functools import lru_cache, partial
-from importlib.util import find_spec
 
 import anndata
 import numpy as np
@@ -21,9 +20,6 @@ ILLICO = "illico"
 SCANPY, SCIPY, SKLEARN = (
     f"{name} (from 1/{SHARE} of the columns)" for name in ("scanpy", "SciPy", "roc_auc_score")
 )
-INSTALLED = {ILLICO: find_spec("illico") is not None, SCANPY: find_spec("scanpy") is not None}
-if not all(INSTALLED.values()):
-    print("illico or scanpy is not installed, and is skipped: pip install 'xfscore[peers]'")
 
 SHAPES = {
     "dense": (50_000, 1000),
@@ -60,39 +56,34 @@ def annotated(X, y):
     return anndata.AnnData(X, obs=pd.DataFrame({"y": pd.Categorical(y.astype(str))}))
 
 
-def illicos(data, reference):
+def beside_illico(setting, kind, n_classes, reference):
     import illico
     import loguru
 
     loguru.logger.disable("illico")
-    reference = None if reference is None else str(reference)
-    with contextlib.redirect_stderr(io.StringIO()):  # Its progress bar.
-        threads = xfscore.get_num_threads()
-        return illico.asymptotic_wilcoxon(data, False, "y", reference, n_threads=threads)
-
-
-def scanpys(data):
-    import scanpy
-
-    return scanpy.tl.rank_genes_groups(data, "y", method="wilcoxon")
-
-
-def beside_illico(setting, kind, n_classes, reference):
     X = matrix(setting, kind)
     y = labels(setting, X.shape[0], n_classes)
-    calls = {"xfscore": partial(xfscore.mann_whitney, X, y, per_class=True, reference=reference)}
-    if INSTALLED[ILLICO]:
-        calls[ILLICO] = partial(illicos, annotated(X, y), reference)
-    return calls
+    data, base = annotated(X, y), None if reference is None else str(reference)
+
+    def theirs():
+        with contextlib.redirect_stderr(io.StringIO()):  # Its progress bar.
+            threads = xfscore.get_num_threads()
+            return illico.asymptotic_wilcoxon(data, False, "y", base, n_threads=threads)
+
+    ours = partial(xfscore.mann_whitney, X, y, per_class=True, reference=reference)
+    return {"xfscore": ours, ILLICO: theirs}
 
 
 def beside_scanpy(setting, kind):
+    import scanpy
+
     X = matrix(setting, kind)
     y = labels(setting, X.shape[0], 20)
-    calls = {"xfscore": partial(xfscore.markers, annotated(X, y), "y", log1p=True, progress=False)}
-    if INSTALLED[SCANPY]:
-        calls[SCANPY] = partial(scanpys, annotated(X[:, ::SHARE].copy(), y))
-    return calls
+    part = annotated(X[:, ::SHARE].copy(), y)
+    return {
+        "xfscore": partial(xfscore.markers, annotated(X, y), "y", log1p=True, progress=False),
+        SCANPY: partial(scanpy.tl.rank_genes_groups, part, "y", method="wilcoxon"),
+    }
 
 
 def scipys(name, X, y):
@@ -118,7 +109,7 @@ def beside_scipy(setting, name, kind, n_classes):
 def workload(name, kind, n_classes, detail, build, peer, target):
     form = {"CSR": "CSR 5%, ", "CSC": "CSC 5%, ", "counts": "counts, "}.get(kind, "")
     size = "{} x {}".format(*SHAPES[kind]) + (f", K={n_classes}" if n_classes else "")
-    targets = {peer: target} if INSTALLED.get(peer, True) else {}
+    targets = {peer: target}
     factors = {peer: SHARE} if peer in (SCANPY, SCIPY, SKLEARN) else {}
     return Workload(f"{name}, {form}{size}{detail}", partial(build, kind=kind), targets, factors)
 

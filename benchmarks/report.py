@@ -25,6 +25,16 @@ JOBS = {
     "ANOVA of a small array": ["small f_classif, 1000 x 100, K=2"],
     "Regression": ["f_regression, 200000 x 512, K=10"],
     "Chi-squared of sparse counts": ["sparse chi2, CSR"],
+    "Wilcoxon rank sums": [
+        "mann_whitney, CSR 5%, 100000 x 5000, K=20",
+        "mann_whitney, 50000 x 1000, K=20",
+    ],
+    "Marker table": ["markers, CSR 5%, 100000 x 5000, K=20"],
+    "Many targets": [
+        "per_target, fisher_score, 16 label sets, K=256, 200000 x 512 int16, beside SNR",
+        "per_target, r_regression, 100 targets, 20000 x 2000",
+    ],
+    "Permutation test": ["permutation_test, f_classif, 999 shuffles, 200 x 20000"],
     "mRMR": ["mrmr, 20,000 x 2000, k = 50, 200 redundant"],
     "Dask array": ["fscore, Dask, 200000 x 512 in 25000 x 512, K=10"],
     "Small batches": ["100 updates of 256 x 768, K=10"],
@@ -32,8 +42,8 @@ JOBS = {
     "Layers of a model": ["score_layers, ResNet-18, 4 layers, 2 batches of 16 x 224 x 224"],
 }
 WORST_LOSSES = 4
-# Calls that give a scale, and are no other way to the same result.
-BASELINE = r"xfscore|read once|on a tenth|one call|sweep|the data alone"
+# Calls that are no peers: xfscore used in another way, or a part of the work that gives a scale.
+BASELINE = "xfscore|loop|one call|one concept|on a tenth|read once|sweep|product|the data alone"
 
 
 def figure(value):
@@ -148,7 +158,7 @@ def picture(results):
     colors = ["#3b75af" if ratio >= 1 else "#d1603d" for ratio in shown.peer_ratio]
     axes.barh(shown.index.map(jobs), shown.peer_ratio - 1, left=1, color=colors, height=0.7)
     for position, row in enumerate(shown.itertuples()):
-        label = f" {times(row.peer_ratio)} {row.peer_call}"
+        label = f" {times(row.peer_ratio)} {row.peer_call.partition(' (')[0]}"
         axes.text(max(row.peer_ratio, 1), position, label, va="center", parse_math=False)
     ticks = [0.1, 0.2, 0.5, 1, 2, 5, 10, 20, 50, 100]
     axes.set_xscale("log")
