@@ -75,6 +75,10 @@ class Score:
     # Whether the formula gets the `Call`, since its options decide how X and y are read.
     reads_input: bool = False
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickles by way of the public function, which has taken the formula's name."""
+        return getattr, (next(function for function in SCORES if function.score is self), "score")
+
     @property
     def name(self) -> str:
         return self.formula.__name__
