@@ -351,6 +351,31 @@ def test_an_unknown_container_is_refused_unread(X, message):
         xfscore.fscore(X, B_LABELS)
 
 
+@pytest.mark.filterwarnings("ignore:The PyTorch API of nested tensors")
+@pytest.mark.parametrize("layout", [torch.strided, torch.jagged], ids=str)
+def test_errors_name_a_nested_tensor(layout):
+    nested = torch.nested.nested_tensor([torch.ones(2), torch.ones(4)], layout=layout)
+    for name in ("X", "y", "sample_weight"):
+        arguments = {"X": torch.ones(2, 4, 3), "y": [0, 1], name: nested}
+        with pytest.raises(TypeError, match=f"^{name} is a nested tensor"):
+            xfscore.fscore(**arguments)
+
+
+@pytest.mark.parametrize(
+    ("x_shape", "y_shape", "per_target", "remedy"),
+    [
+        ((4, 6, 5, 7), (4, 5, 7), False, r"X\.movedim\(1, -1\)"),
+        ((4, 6, 5, 7), (4, 1, 5, 7), False, r"X\.movedim\(1, -1\).* and y\[:, 0\]"),
+        ((4, 6, 5, 7), (4, 5, 7, 3), True, r"X\.movedim\(1, -1\)"),
+        ((4, 6, 5), (4, 5), False, r"X\.movedim\(1, -1\).*per_target=True"),
+        ((4, 6), (4, 3), False, r"more\. For several targets, pass per_target=True"),
+    ],
+)
+def test_errors_name_channels_first_and_multi_hot_labels(x_shape, y_shape, per_target, remedy):
+    with pytest.raises(ValueError, match=remedy):
+        xfscore.fscore(torch.ones(x_shape), torch.ones(y_shape), per_target=per_target)
+
+
 @pytest.mark.parametrize("values", [Endless(), iter(B_LABELS), {0: 1}.values(), {0, 1}], ids=type)
 def test_an_unknown_container_of_labels_or_weights_is_refused_unread(values):
     with pytest.raises(TypeError, match=f"^y is of type .*{type(values).__name__}"):

@@ -40,17 +40,30 @@ def leading_axes(x_shape: tuple[int, ...], y_shape: tuple[int, ...] | None) -> i
         return len(y_shape)
     if y_shape == (x_shape[0], 1):
         return 1
-    remedy = "Pass one label for each row."
+    remedies = [channels_first_remedy(x_shape, y_shape)]
     if len(y_shape) > 1 and y_shape[:-1] == x_shape[: len(y_shape) - 1]:
-        remedy = "For several targets, pass per_target=True; if y is one-hot, y.argmax(-1)."
+        remedies.append("For several targets, pass per_target=True; if y is one-hot, y.argmax(-1).")
     elif len(x_shape) == 2 and y_shape == x_shape[1:]:
-        remedy = "If the features are in X's rows, pass X.T."
+        remedies.append("If the features are in X's rows, pass X.T.")
+    remedy = " ".join(remedies).strip() or "Pass one label for each row."
     error = ShapeError(
         f"X has shape {x_shape} and y has shape {y_shape}, but y's axes must be X's leading axes, "
         f"and X must have more. {remedy}"
     )
     error.x_shape = x_shape
     raise error
+
+
+def channels_first_remedy(x_shape: tuple[int, ...], y_shape: tuple[int, ...]) -> str:
+    """What to do if X is (batch, channels, positions...) and y has a label for each position."""
+    positions = x_shape[2:]
+    if not positions or y_shape not in ((x_shape[0], *positions), (x_shape[0], 1, *positions)):
+        return ""
+    squeezed = " and y[:, 0]" if len(y_shape) == len(x_shape) else ""
+    return (
+        "If X has its channels on axis 1 and y a label for each position, put the channels last: "
+        f"pass X.movedim(1, -1), or numpy.moveaxis(X, 1, -1){squeezed}."
+    )
 
 
 def read(X: Any, y: Any, sample_weight: Any, keep_tensors: bool) -> Batch:

@@ -104,9 +104,10 @@ def read_batch(X: Any, y: Any, sample_weight: Any, keep_tensors: bool) -> Batch:
         batch = _inputs.read(X, first, sample_weight, keep_tensors)
     except _inputs.ShapeError as error:
         shape = (*first.shape, columns.values.shape[1])
+        remedy = _inputs.channels_first_remedy(error.x_shape, shape[:-1])
         raise ValueError(
             f"X has shape {error.x_shape} and y has shape {shape}. With per_target=True, y's last "
-            "axis lists the targets, and its others must be X's leading axes."
+            f"axis lists the targets, and its others must be X's leading axes. {remedy}".strip()
         ) from None
     return batch._replace(y=columns)
 

@@ -21,6 +21,11 @@ def with_shape(values: Any, name: str = "y") -> Any:
             f"{for_y if name == 'y' else ''}."
         )
     if is_tensor(values):
+        if values.is_nested:
+            raise TypeError(
+                f"{name} is a nested tensor. Pass an ordinary one that pairs with the rows: "
+                f"torch.cat({name}.unbind()), or {name}.to_padded_tensor(padding) for padded rows."
+            )
         return values.detach()
     if compat.is_array_api_obj(values) or tables.is_pandas(values):
         return values
