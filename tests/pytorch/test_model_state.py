@@ -94,3 +94,11 @@ def test_a_model_can_train_after_a_sweep_in_inference_mode():
     model(x).sum().backward()
     assert model.num_batches_tracked == 1
     assert not model.running_mean.is_inference()
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script")
+def test_a_scripted_module_gets_its_own_buffers_back():
+    model = nn.Sequential(torch.jit.script(nn.BatchNorm1d(3)), nn.Identity())
+    buffers = list(model.buffers())
+    score_layers(model, [(torch.randn(8, 3), Y)], "1")
+    assert [b.data_ptr() for b in model.buffers()] == [b.data_ptr() for b in buffers]

@@ -12,6 +12,7 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from torch import Tensor, nn
+from torch.jit import ScriptModule
 from torch.nn.parameter import is_lazy
 
 # Integer and 8-bit buffers of more entries are taken for the packed weights of a quantised model.
@@ -38,9 +39,10 @@ class ModelState:
     """Inside its ``with`` block the model works on copies of its buffers. Then all is put back."""
 
     def __init__(self, model: nn.Module) -> None:
+        modules = list(model.modules())
         # FSDP swaps tensors itself and keeps a record of them, which putting them back would break.
-        self._is_sharded = _is_sharded(model)
-        modules = () if self._is_sharded else model.modules()
+        self._is_sharded = _has_sharded(modules)
+        modules = [] if self._is_sharded else modules
         # A lazy module gets its parameters from its first batch, which cannot be undone.
         self._modules = [module for module in modules if not _is_uninitialised(module)]
         self._at_start: list[dict[str, Any]] = []
@@ -68,10 +70,10 @@ class ModelState:
         )
 
 
-def _is_sharded(model: nn.Module) -> bool:
+def _has_sharded(modules: list[nn.Module]) -> bool:
     fsdp = sys.modules.get("torch.distributed.fsdp")
     kinds = () if fsdp is None else (fsdp.FSDPModule, fsdp.FullyShardedDataParallel)
-    return any(isinstance(module, kinds) for module in model.modules())
+    return any(isinstance(module, kinds) for module in modules)
 
 
 def _is_uninitialised(module: nn.Module) -> bool:
@@ -93,13 +95,15 @@ def _protect(module: nn.Module, copies: dict[int, Tensor], undo: ExitStack) -> d
     Returns the attributes that the module then has.
     """
     containers = [vars(module), *(v for v in vars(module).values() if isinstance(v, _CONTAINERS))]
-    undo.callback(_refill, containers, list(map(_items, containers)))
+    # Most are empty: a module has a dozen dicts for hooks.
+    undo.callback(_refill, containers, [_items(each) if each else () for each in containers])
     attributes = _attributes(module)
     for name, value in attributes.items():
         if isinstance(value, Tensor) and not _is_constant(value):
             if id(value) not in copies:
                 copies[id(value)] = value.clone()
-            undo.callback(setattr, module, name, value)
+            if isinstance(module, ScriptModule):  # Its tensors are in no container of Python's.
+                undo.callback(setattr, module, name, value)
             setattr(module, name, copies[id(value)])
             attributes[name] = copies[id(value)]
     if vars(module).get("max_norm") is not None or "observer_enabled" in attributes:
@@ -124,7 +128,9 @@ def _items(container: Any) -> tuple[Any, ...]:
 def _refill(containers: list[Any], contents: list[tuple[Any, ...]]) -> None:
     """Gives each container its earlier items. An unchanged one, which may be frozen, is skipped."""
     for container, earlier in zip(containers, contents, strict=True):
-        now = _items(container) if container else ()
+        if not container and not earlier:
+            continue
+        now = _items(container)
         if len(now) == len(earlier) and all(map(operator.is_, now, earlier)):
             continue
         container.clear()
