@@ -1,7 +1,9 @@
 """Tokens score the same wherever their padding is. The oracle runs each text alone."""
 
 import numpy as np
+import pandas as pd
 import pytest
+import scipy.sparse
 import torch
 from torch import nn
 
@@ -144,3 +146,17 @@ def test_the_caller_s_position_ids_are_kept():
     (output,), mask = collect(model, "block", lambda: model(**inputs)), inputs["attention_mask"]
     actual = score_layers(model, [(inputs, y)], "block", channel_dim=-1)["block"]
     assert_scores(actual, (output * mask[..., None]).sum(1) / mask.sum(1, True), y)
+
+
+@pytest.mark.parametrize(
+    "form", [torch.clone, torch.Tensor.to_sparse, scipy.sparse.csr_matrix, pd.DataFrame]
+)
+def test_as_many_concepts_as_positions_stay_in_their_order(form):
+    model, data, y = Tagger(), texts(), torch.rand(len(LENGTHS), max(LENGTHS)) > 0.5
+    y[:2], y[2:4] = True, False
+    # The first batch has its padding cut off, and the second has it moved.
+    batches = [(encoded(data, "left"), form(y))] * 2 + [(encoded(data, "right"), form(y))]
+    actual = score_layers(model, batches, "block", channel_dim=-1, per_target=True)["block"]
+    X = torch.stack([output.mean(0) for output in alone(model, "block", data)])
+    for scores, concept in zip(actual, y.T, strict=True):
+        assert_scores(scores, X, concept, 1e-4)

@@ -4,6 +4,7 @@ import inspect
 from collections import UserDict
 from collections.abc import Mapping
 from copy import copy
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +19,7 @@ class Batch(NamedTuple):
     as_keywords: bool
     y: Any = None
     sample_weight: Any = None
+    per_target: bool = False
 
     @property
     def mask(self) -> Any:
@@ -32,25 +34,23 @@ class Batch(NamedTuple):
 
 
 def read_batch(item: Any, model: nn.Module, needs_labels: bool, per_target: bool) -> Batch:
+    batch = partial(Batch, per_target=per_target)
     if isinstance(item, Mapping):
         keywords = dict(item)
         weights = keywords.pop("sample_weight", None)
         for key in ("labels", "label"):
             if key in keywords:
-                return Batch(keywords, True, keywords.pop(key), weights)
+                return batch(keywords, True, keywords.pop(key), weights)
         if not needs_labels:
-            return Batch(keywords, True, None, weights)
+            return batch(keywords, True, None, weights)
         problem = f"has the keys {list(item)}"
     elif isinstance(item, tuple | list):
-        if (
-            len(item) == 2
-            or (len(item) == 1 and not needs_labels)
-            or _is_weighted_pair(item, per_target)
-        ):
-            return Batch(item[0], _takes_keywords(model, item[0]), *item[1:])
+        is_alone = len(item) == 1 and not needs_labels
+        if is_alone or len(item) == 2 or _is_weighted_pair(item, per_target):
+            return batch(item[0], _takes_keywords(model, item[0]), *item[1:])
         problem = f"is a {type(item).__name__} of {len(item)}"
     elif not needs_labels:
-        return Batch(item, False)
+        return batch(item, False)
     else:
         problem = f"is a {type(item).__name__}"
     raise ValueError(

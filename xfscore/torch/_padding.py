@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from xfscore._inputs import vectors
+from xfscore._inputs import many_targets, sparse, vectors
 from xfscore.torch._batches import Batch
 
 # Inputs that lie along another sequence, even if their shape happens to be that of the tokens.
@@ -33,6 +33,8 @@ def without_left_padding(batch: Batch, may_move_padding: bool) -> list[Batch]:
     starts = (mask != 0).view(torch.uint8).argmax(1)
     if mask.is_cpu and not starts.any():
         return [batch]
+    if any(value is not None and value.shape[:1] != (len(mask),) for value in _row_values(batch)):
+        return [batch]  # It is refused later, with the shapes that the caller knows.
     if may_move_padding or not _can_split(batch):
         return [_rotated(batch, starts)]
     starts = starts.cpu()
@@ -46,10 +48,6 @@ def _has_unnumbered_tokens(batch: Batch) -> bool:
     if not isinstance(mask, Tensor) or mask.is_nested or mask.ndim != 2 or not mask.numel():
         return False
     if batch.x.get("position_ids") is not None:
-        return False
-    # Labels that do not fit are refused later, with the shapes that the caller knows.
-    given = [value for value in (batch.y, batch.sample_weight) if value is not None]
-    if any(tuple(vectors.with_shape(value).shape[:1]) != (len(mask),) for value in given):
         return False
     return any(_is_per_token(batch.x.get(key), mask) for key in ("input_ids", "inputs_embeds"))
 
@@ -109,11 +107,21 @@ def _transformed(
     x = copy(batch.x) if hasattr(batch.x, "__setitem__") else dict(batch.x)
     for key, value in batch.x.items():
         x[key] = apply(value, key)
-    return Batch(x, batch.as_keywords, *(apply(_as_array(value)) for value in batch[2:]))
+    y, weights = _row_values(batch)
+    # The last axis of many targets is not that of the tokens, even if it is as long.
+    y = other(y) if batch.per_target and y.ndim == 2 else apply(y)
+    return batch._replace(x=x, y=y, sample_weight=apply(weights))
+
+
+def _row_values(batch: Batch) -> tuple[Any, Any]:
+    """The labels and the weights, in a form that can be indexed by position."""
+    y = many_targets.with_shape(batch.y) if batch.per_target else batch.y
+    if batch.per_target and sparse.is_sparse(y):
+        y = y.to_dense() if isinstance(y, Tensor) else y.todense()
+    return _as_array(y), _as_array(batch.sample_weight)
 
 
 def _as_array(values: Any) -> Any:
-    """Labels or weights in a form that can be indexed by position."""
     if values is None or isinstance(values, Tensor):
         return values
     values = vectors.with_shape(values)
