@@ -75,7 +75,7 @@ def test_a_scorer_keeps_whole_batches_and_resumes():
         second.load_state_dict(streaming.state_dict())
     with pytest.raises(ValueError, match="holds the rows"):
         streaming.load_state_dict(second.state_dict())
-    with pytest.raises(ValueError, match="never called"):
+    with pytest.raises(ValueError, match="No layer has been recorded"):
         second.reset().scores()
 
 
@@ -84,3 +84,17 @@ def test_rows_stay_on_their_device(double):
     actual = echoed(x.to(double), y.to(double), score_func=xfscore.auc)
     assert actual.device.type == double
     torch.testing.assert_close(actual.cpu(), auc_by_pairs(x.mean(1), y))
+
+
+@pytest.mark.parametrize("form", [torch.tensor, list])
+def test_a_checkpoint_of_many_targets_is_refused_for_one(form):
+    model = nn.Identity()
+    many, one = (
+        LayerScorer(model, "", score_func=xfscore.auc, per_target=flag) for flag in (True, False)
+    )
+    with many.batch(form([[0, 1], [1, 0]])):
+        model(torch.eye(2))
+    many.load_state_dict(many.state_dict())
+    assert many.scores()[""].tolist() == [[0, 1], [1, 0]]
+    with pytest.raises(ValueError, match="per_target=True"):
+        one.load_state_dict(many.state_dict())

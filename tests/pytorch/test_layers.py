@@ -174,6 +174,15 @@ def test_errors_name_a_nested_tensor():
         echoed(nested, [0, 1])
     with pytest.raises(TypeError, match="y is a nested tensor"):
         echoed(torch.ones(2, 3), nested)
+    with pytest.raises(TypeError, match="y is a nested tensor"):
+        echoed(torch.ones(2, 3), nested, per_target=True)
+    with pytest.raises(TypeError, match="mask is a nested tensor"):
+        echoed(torch.ones(2, 2, 3), [0, 1], nested)
+
+
+def test_an_error_shows_the_whole_shape_of_many_targets():
+    with pytest.raises(ValueError, match=r"y has shape \(4, 5, 6, 2\).*pass channel_dim=1"):
+        echoed(torch.ones(4, 3, 5, 6), torch.ones(4, 5, 6, 2), per_target=True)
 
 
 def test_pooling_in_blocks(monkeypatch):
@@ -299,7 +308,7 @@ def test_a_scorer_can_be_reset_and_resumed(tmp_path):
 
     first, second = (LayerScorer(model, ["head", "conv"]) for _ in range(2))
     fed(second, batches).load_state_dict(first.state_dict())
-    with pytest.raises(ValueError, match="never called"):
+    with pytest.raises(ValueError, match="No layer has been recorded"):
         second.scores()
     state = fed(fed(first, batches).reset(), batches[:2]).state_dict()
     fed(first, batches[2:])
@@ -501,7 +510,7 @@ def test_overlapping_threads_leave_compiling_on():
 def test_the_scorer_records_only_inside_a_batch_of_a_training_loop():
     model, (x, y, batches) = cnn(), images()
     scorer = LayerScorer(model, "conv")
-    with pytest.raises(ValueError, match="never called"):
+    with pytest.raises(ValueError, match="No layer has been recorded"):
         scorer.scores()
     for inputs, labels in batches:
         model(inputs + 1)
@@ -639,8 +648,10 @@ def test_bad_arguments_are_refused_by_the_first_batch(options, error, message):
     [
         ((4, 3, 2), (5,), None, r"y has shape \(5,\), but the output has shape \(4, 3, 2\)"),
         ((4, 3, 2), (4, 2), None, r"with shape \(4, 3\)"),
-        ((4, 2), (4, 2), None, r"y has shape \(4, 2\).*multi-hot"),
-        ((4, 3, 2), (4, 5), None, "multi-hot"),
+        ((4, 2), (4, 2), None, r"y has shape \(4, 2\).*multi-hot, pass per_target=True"),
+        ((4, 3, 2), (4, 5), None, "multi-hot, pass per_target=True"),
+        ((4, 3, 2), (4, 3, 5), None, "multi-hot, pass per_target=True"),
+        ((4, 3, 5, 2), (4, 1, 3, 5), None, r"pass y\[:, 0\]"),
         ((4, 3, 5, 6), (4, 5, 6), None, "channels are on axis 1, pass channel_dim=1"),
         ((4, 3, 2), (4, 3), torch.ones(4, 2), r"mask has shape \(4, 2\)"),
         ((4, 3, 2), (4,), torch.tensor([0, 0, -10000]).expand(4, 3), "additive"),

@@ -58,7 +58,8 @@ def test_the_kernel_s_maximum_shows_a_nan(device):
         echoed(x.to(device), [0, 1, 0, 1], mask.to(device), pool="max")
 
 
-def test_an_additive_mask_is_refused_when_the_rows_are_read(device):
+def test_an_additive_mask_is_refused_when_the_rows_are_read(device, monkeypatch):
+    monkeypatch.setattr("xfscore.torch._scoring._MAX_MASK_MINIMA", 1)
     x, y, mask = (part[1:7].to(device) for part in tokens())
     scorer = LayerScorer(model := Echo(), "layer", channel_dim=-1, classes=range(3))
     for given in (mask.long() * 10000 - 10000, mask.long()):
@@ -110,8 +111,7 @@ class Chain(nn.Sequential):
 @pytest.mark.parametrize("own_loop", [True, False], ids=["LayerScorer", "score_layers"])
 @pytest.mark.parametrize("case", ["mean", "masked mean", "masked max", "masked last", "tokens"])
 def test_a_batch_does_not_wait_or_copy_the_output(double, own_loop, case):
-    layers = 2 if "masked" in case else 1
-    model = Chain(*(nn.Identity() for _ in range(layers)))
+    model = Chain(nn.Identity())
     x = torch.randn(2, 64, 16).bfloat16().to(double)
     y = (torch.arange(128).view(2, 64) % 2 if case == "tokens" else torch.arange(2)).to(double)
     mask = (torch.arange(64) < torch.tensor([[9], [64]])).long().to(double)
@@ -134,6 +134,6 @@ def test_a_batch_does_not_wait_or_copy_the_output(double, own_loop, case):
         score_layers(model, batches(), "*", **options)
     (cost,) = costs
     assert not cost.waits
-    # The mask is checked and applied to the labels once, for all layers.
-    assert len(cost.operations) <= 15 * layers + (6 if "masked" in case else 0)
+    # Finding and picking the last unmasked position takes three more.
+    assert len(cost.operations) <= (18 if case == "masked last" else 15)
     assert cost.largest < x.numel() * x.element_size()

@@ -34,11 +34,12 @@ def sort_by_class(codes: Array, n_classes: int) -> tuple[Array, Array]:
     xp = place.xp
     # Narrow keys halve the passes of a radix sort, or better.
     narrow = xp.int16 if n_classes < 2**15 - 2 else xp.int32
-    keys = xp.astype(codes, narrow)
+    # CUDA sorts so few keys in one launch, and narrowing them would be a second.
+    keys = codes if is_tensor(codes) and codes.shape[0] <= 4096 else xp.astype(codes, narrow)
     if is_tensor(keys):
         keys, order = keys.sort(stable=True)
     else:
         order = xp.argsort(keys, stable=True)
         keys = take_rows(keys, order)
-    edges = xp.arange(n_classes + 1, dtype=narrow, device=place.device)
+    edges = xp.arange(n_classes + 1, dtype=keys.dtype, device=place.device)
     return order, xp.searchsorted(keys, edges)

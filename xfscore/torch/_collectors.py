@@ -93,6 +93,7 @@ class Collector(ABC):
         """The label that leaves a row out, if integer labels can be set to it."""
         ignored = self._score_func.keywords["ignore_index"]
         is_usable = type(ignored) is int and self.score.target != "continuous"
+        is_usable = is_usable and not self.per_target
         return ignored if is_usable else None
 
     def _check_padding(self, rows: Rows) -> None:
@@ -224,6 +225,11 @@ class _Kept(NamedTuple):
         return _Kept._make(v.to("cpu", copy=True) if isinstance(v, Tensor) else v for v in self)
 
 
+def _has_many_targets(y: Tensor | list[Any] | None) -> bool:
+    """Whether kept labels have a row of targets for each sample."""
+    return y.ndim == 2 if isinstance(y, Tensor) else bool(y and isinstance(y[0], list))
+
+
 class RowCollector(Collector):
     """The rows themselves, on their device, for a score such as ``auc`` that ranks them."""
 
@@ -269,5 +275,10 @@ class RowCollector(Collector):
                 raise ValueError(
                     f"state_dict holds statistics of layer {name!r}, but {self.score.name} needs "
                     "its rows. Load it into a LayerScorer with the score that it was made for."
+                )
+            if _has_many_targets(state_dict["y"]) != self.per_target:
+                raise ValueError(
+                    f"state_dict was made with per_target={not self.per_target}. Load it into a "
+                    "LayerScorer with the same setting."
                 )
         self._parts = {name: (_Kept(**rows).on_host(),) for name, rows in state_dicts.items()}

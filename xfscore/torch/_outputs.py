@@ -99,23 +99,25 @@ class OutputReader:
                 )
             self._maybe_sequence_first = not pairs
         if not pairs:
-            _refuse_labels(y_shape, shape, positions, X.shape[-1])
+            _refuse_labels(targets, shape, positions, X.shape[-1])
 
 
 def _refuse_labels(
-    y_shape: tuple[int, ...], shape: tuple[int, ...], positions: tuple[int, ...], channels: int
+    targets: BatchTargets, shape: tuple[int, ...], positions: tuple[int, ...], channels: int
 ) -> NoReturn:
-    remedy = (
-        f"Pass a label for each sample on axis 0, or for each position, with shape {positions}. "
-        "For another layout, pass a function as pool."
-    )
-    if len(y_shape) > 1 and y_shape == (shape[0], *shape[2:]):
-        remedy = f"If the channels are on axis 1, pass channel_dim=1. Otherwise: {remedy}"
-    elif len(y_shape) > 1 and y_shape[:-1] in (positions, positions[:1]):
-        remedy += " If y is one-hot, pass y.argmax(-1); if it is multi-hot, pass per_target=True."
+    rows, causes = targets.shape, []
+    if len(rows) > 1 and rows == (shape[0], *shape[2:]):
+        causes.append("If the channels are on axis 1, pass channel_dim=1.")
+    if len(rows) > 2 and rows == (positions[0], 1, *positions[1:]):
+        causes.append("If y has a label for each position, pass y[:, 0].")
+    if not targets.per_target and rows[:-1] in (positions, positions[:1]):
+        causes.append("If y is multi-hot, pass per_target=True; if one-hot, y.argmax(-1).")
+    then = ", followed by the axis of targets" if targets.per_target else ""
     raise ValueError(
-        f"y has shape {y_shape}, but the output has shape {shape}, with {channels} channels. "
-        + remedy
+        f"y has shape {tuple(targets.y.shape)}, but the output has shape {shape}, with {channels} "
+        "channels. There must be a label for each sample on axis 0, or for each position, with "
+        f"shape {positions}{then}. "
+        + " ".join([*causes, "For another layout, pass a function as pool."])
     )
 
 

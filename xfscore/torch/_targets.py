@@ -26,17 +26,14 @@ class BatchTargets:
     """y, the mask and the weights, checked against one another."""
 
     def __init__(
-        self, y: Any, mask: Any, sample_weight: Any, ignored_label: int | None, per_target: bool
+        self, y: Any, mask: Any, sample_weight: Any, ignored_label: Tensor | None, per_target: bool
     ) -> None:
         """Masked rows get ``ignored_label``, where there is one: that costs less than weights."""
-        if per_target:
-            _refuse_nested(y, "y")
-            y, ignored_label = many_targets.with_shape(y), None
-        self.y: Any = y if y is None or per_target else _read_labels(y)
+        self.y: Any = many_targets.with_shape(y) if per_target else _read_labels(y)
+        y_shape = () if y is None else tuple(self.y.shape)
         # The axes of y that count rows.
-        self.shape: tuple[int, ...] = () if y is None else tuple(self.y.shape)
-        self.shape = self.shape[:-1] if per_target else self.shape
-        self.per_position = len(self.shape) > 1
+        self.shape: tuple[int, ...] = y_shape[:-1] if per_target else y_shape
+        self.per_position, self.per_target = len(self.shape) > 1, per_target
         self.mask: Tensor | None = None
         # The least entry of a mask on a device, for a check that does not have to wait now.
         self.unchecked_minimum: Tensor | None = None
@@ -73,8 +70,7 @@ class BatchTargets:
             )
         if weights is not None:
             return y, weights.to(kept.device).where(kept, 0)
-        takes_label = isinstance(y, Tensor) and y.dtype == torch.int64 and y.device == kept.device
-        if takes_label and self._ignored_label is not None:
+        if self._ignored_label is not None and y.device == kept.device:
             return y.where(kept, self._ignored_label), None
         return y, kept
 
@@ -86,13 +82,9 @@ def for_each_position(values: Tensor, shape: tuple[int, ...]) -> Tensor:
     return values.view(len(values), *[1] * (len(shape) - 1)).expand(shape)
 
 
-def _refuse_nested(value: Any, name: str) -> None:
-    if isinstance(value, Tensor) and value.is_nested:
-        raise TypeError(f"{name} is a nested tensor. Pad it, with its method to_padded_tensor.")
-
-
 def _read_labels(given: Any) -> Any:
-    _refuse_nested(given, "y")
+    if given is None:
+        return None
     y = vectors.with_shape(given)
     if not y.shape:
         raise ValueError(f"y is {y!r}. Pass a label for each sample of the batch.")
@@ -100,8 +92,7 @@ def _read_labels(given: Any) -> Any:
 
 
 def _read_mask(given: Any, y_shape: tuple[int, ...]) -> tuple[Tensor, Tensor | None]:
-    _refuse_nested(given, "The mask")
-    mask = torch.as_tensor(given).detach()
+    mask = vectors.with_shape(torch.as_tensor(given), "mask")
     if not mask.ndim or (y_shape and len(mask) != y_shape[0]):
         labels = f", but y has {y_shape[0]} samples" if y_shape else ""
         raise ValueError(
@@ -117,8 +108,7 @@ def _read_mask(given: Any, y_shape: tuple[int, ...]) -> tuple[Tensor, Tensor | N
 
 
 def _read_weights(given: Any, y_shape: tuple[int, ...]) -> Tensor:
-    _refuse_nested(given, "sample_weight")
-    given = vectors.with_shape(given)
+    given = vectors.with_shape(given, "sample_weight")
     if isinstance(given, Tensor):
         weights = given
     else:
