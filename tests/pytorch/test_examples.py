@@ -3,6 +3,7 @@
 import runpy
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 
@@ -34,3 +35,27 @@ def test_topics_separate_at_once_and_negated_sentiment_only_in_deep_layers():
     assert topic[0] > 0.05
     assert sentiment[0] < 1e-3
     assert min(sentiment[-3:]) > 3 * max(sentiment[:4])
+
+
+@pytest.mark.download
+def test_neurons_and_heads_that_are_found_by_auc_detect_their_concepts_in_other_words():
+    by_concept = main_of("find_neurons.py")().values()
+    mean = {key: np.mean([row[key] for row in by_concept]) for key in next(iter(by_concept))}
+    assert len(by_concept) == 5
+    assert mean["AUC", 1] > 0.85
+    assert min(row["AUC", 16] for row in by_concept) > 0.85
+    assert mean["AUC", "head"] > 0.95 > mean["random", "head"]
+    for k in (1, 4, 16):
+        assert mean["AUC", k] > mean["random", k] + 0.15
+        assert mean["AUC", k] == pytest.approx(mean["mean difference", k], abs=0.06)
+
+
+@pytest.mark.download
+def test_a_resnet_that_is_pruned_across_layers_keeps_most_of_its_accuracy():
+    accuracy = main_of("prune_resnet.py")()
+    ours = accuracy["Fisher score"]
+    assert ours[50] > accuracy["unpruned"] - 0.02 > 0.9
+    assert ours[10] > 0.85
+    for percent, value in ours.items():
+        assert value > accuracy["random"][percent] - 0.01
+        assert value == pytest.approx(accuracy["weight norm"][percent], abs=0.04)
