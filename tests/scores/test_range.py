@@ -58,6 +58,22 @@ def test_a_column_out_of_range_is_named_or_gets_nan(x, form, engine):
     np.testing.assert_allclose(scores, [4, np.nan, 0])
 
 
+@pytest.mark.parametrize("name", ["f_classif", "cohens_d"])
+def test_a_third_class_does_not_hide_the_underflow_of_a_pair(backend, name):
+    """As in the output of a softmax, which is tiny in all classes but one."""
+    tiny = 1e-162 if backend.has_float64 else 1e-24
+    third, y = np.array([[0.9], [0.8], [1.0]]), np.repeat([0, 1, 2], 3)
+    X = np.hstack([np.vstack([B, third]), np.vstack([B * tiny, third])])
+    score = partial(backend.score, oracle.function(name), X, y, per_class=True)
+    with pytest.raises(ValueError, match=r"to square in column 1\b"):
+        score(reference=0)
+    result = score(reference=0, nan_policy="propagate")
+    statistic = result[0] if isinstance(result, tuple) else result
+    assert np.isnan(statistic).tolist() == [[False, True]] * 3
+    options = {"per_class": True, "reference": 2}
+    oracle.assert_exact(name, score(reference=2), X, y, backend.tolerance, **options)
+
+
 def test_a_stream_is_judged_as_a_whole():
     stats = xfscore.ClassStats().update(B * 1e-170, B_LABELS)
     with pytest.raises(ValueError, match="too small"):

@@ -184,6 +184,10 @@ class Reduction(ABC):
         """The features whose scores would underflow or overflow; ``weight`` is that of all rows."""
         return None
 
+    def find_range_fault_of_pairs(self, sums: Sums, weight: float, reference: int) -> Fault | None:
+        """The same where each class is scored with the one at ``reference``, and no other."""
+        return None
+
     def find_impossible(self, sums: Sums, weight: float, nan_policy: str) -> Iterator[str]:
         """What no rows of this total weight could give, in loaded sums. These are in NumPy."""
         if not (np.isfinite(sums.count).all() and (sums.count >= 0).all()):

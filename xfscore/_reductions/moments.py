@@ -10,8 +10,12 @@ from xfscore._core.arithmetic import at_heaviest, safe_denominator, serial_produ
 from xfscore._core.arrays import Array, namespace, place_of, to_host
 from xfscore._core.rows import Rows
 from xfscore._reductions import entries, tiles
-from xfscore._reductions.base import SLACK, Fault, take_columns
+from xfscore._reductions.base import SLACK, Fault, map_fields, take_columns
 from xfscore._reductions.shifted import TOLERATED_LOSS, ShiftedReduction, Tiles
+
+_OUT_OF_RANGE = (
+    "X has values too small or too large to square in {columns}. Scale them, or drop them."
+)
 
 
 class Moments(NamedTuple):
@@ -84,6 +88,20 @@ class MomentReduction(ShiftedReduction):
     def find_range_fault(self, sums: Moments, weight: float) -> Fault | None:
         return range_fault(sums, weight)
 
+    def find_range_fault_of_pairs(
+        self, sums: Moments, weight: float, reference: int
+    ) -> Fault | None:
+        xp, (n_classes, d) = namespace(sums.count), sums.shift.shape
+
+        def paired(field: Array) -> Array:
+            """Two rows, with a column for each class and feature."""
+            both = (xp.broadcast_to(part, (n_classes, d)) for part in (field, field[reference, :]))
+            return xp.reshape(xp.stack(list(both)), (2, n_classes * d))
+
+        classes, columns = np.divmod(underflowing(map_fields(paired, sums), weight, None), d)
+        columns = np.unique(columns[classes != reference])
+        return Fault(_OUT_OF_RANGE, columns.tolist()) if len(columns) else None
+
     def find_impossible(self, sums: Moments, weight: float, nan_policy: str) -> Iterator[str]:
         yield from super().find_impossible(sums, weight, nan_policy)
         if (sums.most_scatter() < 0).any():
@@ -96,10 +114,7 @@ def range_fault(sums: Moments, weight: float, cross: Array = None) -> Fault | No
     between = xp.max(sums.shift, axis=0) - xp.min(sums.shift, axis=0)
     overflows = xp.isinf(4 * (xp.sum(sums.sum_z2, axis=0) + between * between * max(weight, 1)))
     columns = np.union1d(np.flatnonzero(to_host(overflows)), underflowing(sums, weight, cross))
-    message = (
-        "X has values too small or too large to square in {columns}. Scale them, or drop them."
-    )
-    return Fault(message, columns.tolist()) if len(columns) else None
+    return Fault(_OUT_OF_RANGE, columns.tolist()) if len(columns) else None
 
 
 def underflowing(sums: Moments, weight: float, cross: Array) -> np.ndarray:

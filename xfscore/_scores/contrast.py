@@ -25,14 +25,14 @@ class Contrast(NamedTuple):
         if not per_class and (signed or reference is not None):
             given = "signed=True" if signed else f"reference={reference!r}"
             raise ValueError(f"{given} compares a class with a base: pass per_class=True as well.")
-        return cls(data, per_class, _position(data, reference), signed)
+        return cls(data, per_class, _read_reference(data, reference), signed)
 
     @classmethod
     def of_two_groups(
         cls, data: Summary, per_class: bool, reference: Any, instead: str
     ) -> "Contrast":
         """For a score of a group and a base. ``instead`` names the test for many classes."""
-        position, n_classes = _position(data, reference), len(data.classes or ())
+        position, n_classes = _read_reference(data, reference), len(data.classes or ())
         if per_class:
             return cls(data, True, position)
         if n_classes > 2:
@@ -84,11 +84,14 @@ class Contrast(NamedTuple):
         return place.xp.where(is_reference, replacement, values)
 
 
-def _position(data: Summary, reference: Any) -> int | None:
+def _read_reference(data: Summary, reference: Any) -> int | None:
+    """The position of the reference among the classes."""
     if reference is None:
         return None
     classes, label = data.classes or [], read_label(reference, "reference")
     if label not in classes:
         shown = ", ".join(map(repr, classes[:8])) + (", ..." if len(classes) > 8 else "")
         raise ValueError(f"reference={reference!r} is not a class with rows. Pass one of {shown}.")
+    if len(classes) > 2:
+        data.expect_reference(classes.index(label))
     return classes.index(label)

@@ -57,6 +57,8 @@ class Summary:
     check_range: bool = True
     # Makes checked sums a differentiable function of X.
     attach_graph: Callable[[Sums], Sums] | None = None
+    # Set by `expect_reference`.
+    _reference: int | None = None
     # Set by `evaluate`: the first panel's ``count``.
     _count: Array = None
     # Whether the features are those of several targets: see `per_target.SideBySide`.
@@ -76,6 +78,10 @@ class Summary:
         if self.tally.weighted:
             limit *= 1 + (1e-4 if self.place.real == self.place.xp.float32 else 1e-9)
         return weight <= limit
+
+    def expect_reference(self, position: int) -> None:
+        """Has the range checked for each class with this one: a third may hide their underflow."""
+        self._reference = position
 
     def evaluate(self, formula: Callable[[Any], Any]) -> Any:
         """A formula's values for all features: an array, or several if it gives a tuple.
@@ -158,7 +164,7 @@ class Summary:
             return None, None
         if self.check_values and (fault := reduction.find_fault(sums, policy)):
             return fault, None
-        fault = reduction.find_range_fault(sums, self.tally.weight) if self.check_range else None
+        fault = self._find_range_fault(sums) if self.check_range else None
         if policy != "propagate" or (fault is not None and not fault.columns):
             return fault, None
         is_usable = reduction.is_finite(sums)
@@ -167,6 +173,16 @@ class Summary:
             in_range[fault.columns] = 0
             is_usable = is_usable & (place.put(in_range, place.index) > 0)
         return None, is_usable
+
+    def _find_range_fault(self, sums: Sums) -> Fault | None:
+        reduction, weight = self.reduction, self.tally.weight
+        of_all = reduction.find_range_fault(sums, weight)
+        if self._reference is None:
+            return of_all
+        of_pairs = reduction.find_range_fault_of_pairs(sums, weight, self._reference)
+        if of_all is None or of_pairs is None:
+            return of_all or of_pairs
+        return _first_of([(0, of_all), (0, of_pairs)])
 
 
 def _with_nan(values: Sequence[Array], is_usable: Array) -> list[Array]:
