@@ -96,6 +96,17 @@ def test_chi2_and_the_cosine_at_extreme_scales(backend, scale):
     assert_right_or_refused(cosine, R_TARGET.sum() / np.linalg.norm(R_TARGET) / 6**0.5)
 
 
+@on(lambda backend: backend.engine == "portable")
+@pytest.mark.parametrize("name", ["information_gain", "mutual_information"])
+def test_term_scores_under_weights_of_any_scale(backend, name):
+    X = np.array([[0.0], [0], [3], [0], [6], [7]])
+    expected, function = oracle.exact(name, X, B_LABELS)[0], oracle.function(name)
+    scales = [1e-200, 1e-160, 1e-130, 1e150, 1e160]
+    for scale in scales if backend.has_float64 else [1e-30, 1e-21, 1e-10, 1e17, 1e20]:
+        score = partial(backend.score, function, X, B_LABELS, sample_weight=np.full(6, scale))
+        assert_right_or_refused(score, expected, backend.tolerance)
+
+
 @WITHOUT_FLOAT64
 def test_a_target_keeps_its_digits_on_a_device_without_float64(backend, tmp_path):
     X, y = backend.asarray(B), B[:, 0] + 1.7e9

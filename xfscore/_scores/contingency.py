@@ -3,7 +3,9 @@
 from xfscore._core.arithmetic import safe_denominator, veltkamp_split
 from xfscore._core.arrays import Array, namespace
 from xfscore._reductions.counts import Counts
+from xfscore._scores.classes import SCALE_WEIGHTS
 from xfscore._scores.contrast import Contrast
+from xfscore._scores.summary import Summary
 
 
 class Tables:
@@ -14,6 +16,7 @@ class Tables:
     """
 
     def __init__(self, contrast: Contrast, sums: Counts) -> None:
+        _check_total_weight(contrast.data)
         self.contrast, self.xp = contrast, namespace(sums.count)
         self.count, self.present, self.absent = sums.count, sums.present, sums.absent
         self.df, self.df_absent, self.n = map(self._both, (self.present, self.absent, self.count))
@@ -50,6 +53,17 @@ class Tables:
         # The excesses sum to 0. Taking them off makes every term positive, so that nothing cancels.
         terms = observed * log_ratio(observed, margin * self.count, excess) - excess
         return xp.abs(xp.sum(terms, axis=0)) / n / n
+
+
+def _check_total_weight(data: Summary) -> None:
+    """Refuses weights so far from 1 that the product of two cells would leave the range."""
+    limits, weight = data.place.xp.finfo(data.place.real), data.tally.weight
+    least = float(limits.smallest_normal) ** 0.5 / float(limits.eps)
+    if not least < weight < float(limits.max) ** 0.5 / 16:
+        raise ValueError(
+            f"sample_weight sums to {weight:g}, which is too {'small' if weight < 1 else 'large'} "
+            f"to square. {SCALE_WEIGHTS}"
+        )
 
 
 def _product_error(a: Array, b: Array) -> Array:
