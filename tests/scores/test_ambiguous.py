@@ -55,6 +55,15 @@ def test_small_weights_do_not_make_classes_look_continuous():
     oracle.assert_exact("chi2", result, features, y, sample_weight=weights)
 
 
+def test_large_weights_do_not_make_a_price_look_like_classes():
+    for features in X, da.from_array(X, chunks=40):
+        with pytest.raises(ValueError, match=r"looks continuous: .* in 60 rows"):
+            xfscore.f_classif(features, PRICES, sample_weight=np.full(60, 1000))
+    # A table of totals, with a row for each class.
+    result = xfscore.chi2(X[:15], MANY[:15], sample_weight=np.full(15, 2))
+    oracle.assert_exact("chi2", result, X[:15], MANY[:15], sample_weight=np.full(15, 2))
+
+
 def test_a_label_outside_classes_is_refused_in_one_call():
     with pytest.raises(ValueError, match="label 39, which is not in classes"):
         xfscore.fscore(X, MANY, classes=range(39))

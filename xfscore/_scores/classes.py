@@ -27,9 +27,14 @@ def check_comparable(classes: list[Any] | None, ignore_index: Any) -> None:
         )
 
 
+def _rows_to_judge(tally: Tally) -> float:
+    """Weights may make a few rows stand for many. A survey's are large whatever y is, though."""
+    return tally.rows if tally.rows > _FEW_ROWS else max(tally.rows, tally.weight)
+
+
 def looks_continuous(classes: list[Any], tally: Tally) -> bool:
     """Whether the labels are numbers that are mostly distinct, and not declared to be classes."""
-    n = max(tally.rows, tally.weight)
+    n = _rows_to_judge(tally)
     if tally.declared or 2 * len(classes) <= n or not isinstance(classes[0], Number):
         return False
     return n > _FEW_ROWS or any(label % 1 for label in classes)
@@ -37,7 +42,7 @@ def looks_continuous(classes: list[Any], tally: Tally) -> bool:
 
 def reject_continuous_y(classes: list[Any], tally: Tally) -> None:
     if looks_continuous(classes, tally):
-        n = max(tally.rows, tally.weight)
+        n = _rows_to_judge(tally)
         raise ValueError(
             f"y looks continuous: it has {len(classes)} distinct numbers in {n:g} rows. For a "
             "continuous target, use f_regression. If they are classes, pass y as a categorical, "

@@ -82,7 +82,7 @@ class Positions:
 def _suspect_continuous_y(job: _Job, n_classes: int, tally: Tally) -> None:
     """Stops the pass before a continuous y has claimed sums for each of its values."""
     if job.class_check_due and not tally.declared:
-        n = max(tally.rows, tally.weight) * max(len(tally.each), 1)
+        n = tally.rows * max(len(tally.each), 1)
         if n >= MIN_ROWS_TO_SUSPECT and 2 * n_classes > n:
             raise _SuspectTargets
 
