@@ -96,3 +96,17 @@ def test_categories_in_an_order_of_their_own(name, options):
     labelled = function(pd.DataFrame(X), CLUSTERS, **options)
     oracle.assert_close(name, labelled.loc[CLUSTERS.cat.categories], expected, 60)
     oracle.assert_exact(name, function(X, CLUSTERS), X, CLUSTERS.cat.codes)
+
+
+@pytest.mark.parametrize("function", [xfscore.mean_difference, xfscore.auc])
+def test_two_groups_in_an_order_of_their_own_need_a_reference(function):
+    dose = pd.Series(pd.Categorical(["low"] * 3 + ["high"] * 3, ["low", "high"], ordered=True))
+    x = np.array([1, 2, 3, 5, 6, 7])
+    lazy = [da.from_array(x[:, None], chunks=4)] if function.score.streams else []
+    for features in x, pd.DataFrame(x), *lazy:
+        with pytest.raises(ValueError, match=r"'low', 'high'.*'high', 'low'.*reference='low'"):
+            function(features, dose)
+    with pytest.raises(ValueError, match="reference='low'"):
+        function(x, pd.DataFrame({"dose": dose, "name": dose.astype(str)}), per_target=True)
+    assert function(x, dose, reference="low") == (1 if function is xfscore.auc else 4)
+    assert function(x, dose.cat.reorder_categories(["high", "low"])) <= 0

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 from xfscore._core.arrays import Array, namespace, place_of, sum_of_others
 from xfscore._inputs.targets import read_label
 from xfscore._reductions.base import Sums, map_fields
+from xfscore._scores.results import listed
 from xfscore._scores.summary import Summary
 
 
@@ -90,8 +91,9 @@ def _read_reference(data: Summary, reference: Any) -> int | None:
         return None
     classes, label = data.classes or [], read_label(reference, "reference")
     if label not in classes:
-        shown = ", ".join(map(repr, classes[:8])) + (", ..." if len(classes) > 8 else "")
-        raise ValueError(f"reference={reference!r} is not a class with rows. Pass one of {shown}.")
+        raise ValueError(
+            f"reference={reference!r} is not a class with rows. Pass one of {listed(classes)}."
+        )
     if len(classes) > 2:
         data.expect_reference(classes.index(label))
     return classes.index(label)

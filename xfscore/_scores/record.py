@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple, Protocol, TypeAlias, TypeVar
 from xfscore._core.arrays import Array, is_tensor, untraced
 from xfscore._engines import Engine
 from xfscore._inputs import Batch
-from xfscore._inputs.many_targets import lists_targets
+from xfscore._inputs.many_targets import lists_targets, unstacked
 from xfscore._inputs.targets import Tally, TargetKind, Targets
 from xfscore._reductions.base import Reduction
 from xfscore._scores import columns
@@ -17,7 +17,7 @@ from xfscore._scores import per_target as many
 from xfscore._scores import summary as summaries
 from xfscore._scores.classes import check_comparable, reject_continuous_y, reject_single_rows
 from xfscore._scores.docstrings import filled_in
-from xfscore._scores.results import check_class_order, present, side_by_side
+from xfscore._scores.results import check_class_order, check_group_order, present, side_by_side
 from xfscore._scores.summary import NO_ROWS, Summary
 from xfscore._state.settings import NanPolicy, Settings
 from xfscore._state.update import by_columns, fetch_if_small, is_lazy, reduce_lazy
@@ -249,6 +249,8 @@ def finish(
         return _finish_many(record, data, options, categories)
     if record.target == "classes":
         check_classes(record, data.settings, data.classes, data.tally)
+        if _takes_first_class_as_base(record, options) and len(data.classes or ()) == 2:
+            check_group_order(data.classes, categories)
     with data.place.computing():
         result = record.formula(data, **options)
 
@@ -267,6 +269,9 @@ def _finish_many(
     targets, names = many.split(data.classes, data.tally, data.y_offset), data.tally.names
     check = partial(check_classes, record, data.settings) if record.target == "classes" else None
     many.check(targets, names, check)
+    if categories is not None and _takes_first_class_as_base(record, options):
+        for target, own in zip(targets, unstacked(categories, len(targets)), strict=True):
+            check_group_order(target.classes, own if len(own) == 2 else None)
     if options.get("reference") is not None:
         many.shared_classes(targets, names, "reference")
     with data.place.computing():
@@ -282,6 +287,11 @@ def _finish_many(
 
 def _map_parts(function: Callable[[Array], Any], result: Any) -> Any:
     return type(result)(*map(function, result)) if isinstance(result, tuple) else function(result)
+
+
+def _takes_first_class_as_base(record: Score, options: dict[str, Any]) -> bool:
+    is_signed = record.direction == "farther"
+    return is_signed and not options.get("per_class") and options.get("reference") is None
 
 
 def check_classes(

@@ -89,12 +89,23 @@ def check_class_order(
         return
     if features.wrapper in ("pandas", "xarray"):
         return
-
-    def listed(labels: list[Any]) -> str:
-        return ", ".join(map(repr, labels[:8])) + (", ..." if len(labels) > 8 else "")
-
     raise ValueError(
         f"The result has a row for each class but no labels, and y has two orders: its categories "
         f"are {listed(categories)}, and sorted they are {listed(classes)}. Pass y.cat.codes for "
         "the order of the categories, or y.to_numpy() for the sorted one."
     )
+
+
+def check_group_order(classes: list[Any] | None, categories: list[Any] | None) -> None:
+    """Refuses a signed score of two classes, if it is unclear which of them is the base."""
+    if categories is not None and classes is not None and categories != classes:
+        raise ValueError(
+            f"The sign of this score depends on which class is the base, and y has two orders: its "
+            f"categories are {listed(categories)}, and sorted they are {listed(classes)}. Name the "
+            f"base, as in reference={categories[0]!r}."
+        )
+
+
+def listed(labels: list[Any]) -> str:
+    """The first few labels, for a message."""
+    return ", ".join(map(repr, labels[:8])) + (", ..." if len(labels) > 8 else "")
