@@ -305,6 +305,8 @@ def test_the_same_index_in_another_order_is_refused():
         xfscore.fscore(X, y)
     with pytest.raises(ValueError, match=r"sample_weight\.loc\[X\.index\]"):
         xfscore.fscore(X, B_LABELS, sample_weight=y + 1)
+    with pytest.raises(ValueError, match=r"y and sample_weight .*\.loc\[y\.index\]"):
+        xfscore.fscore(B, y.sort_index(), sample_weight=y + 1)
     assert list(xfscore.fscore(X, y.loc[X.index])) == pytest.approx([4])
     oracle.assert_exact("fscore", xfscore.fscore(X, y.to_numpy()), B, y)
 

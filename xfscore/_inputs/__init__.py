@@ -69,6 +69,9 @@ def channels_first_remedy(x_shape: tuple[int, ...], y_shape: tuple[int, ...]) ->
 def read(X: Any, y: Any, sample_weight: Any, keep_tensors: bool) -> Batch:
     """The normal form of a batch. CPU tensors are viewed as NumPy unless ``keep_tensors``."""
     annotate = None
+    if sample_weight is not None and tables.is_pandas(y) and tables.is_pandas(sample_weight):
+        in_order = "sample_weight.loc[y.index]"
+        tables.check_indexes(y.index, sample_weight.index, "sample_weight", in_order, "y")
     if type(X) is not np.ndarray and not is_tensor(X):
         if lazy.is_frame(y) or lazy.is_frame(sample_weight):  # Their index is compared with X's.
             y, sample_weight = lazy.fetched(y), lazy.fetched(sample_weight)

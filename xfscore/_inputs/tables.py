@@ -93,12 +93,12 @@ def pick(names: Any, positions: list[int]) -> list[Any]:
     return names[positions].tolist() if hasattr(names, "tolist") else [names[i] for i in positions]
 
 
-def check_indexes(of_x: Any, other: Any, name: str, reindexed: str) -> None:
+def check_indexes(first: Any, other: Any, name: str, reindexed: str, first_name: str = "X") -> None:
     """Refuses pandas indexes with the same labels in different orders. ``reindexed`` mends that."""
-    if of_x.equals(other) or len(of_x) != len(other) or of_x.nlevels != other.nlevels:
+    if first.equals(other) or len(first) != len(other) or first.nlevels != other.nlevels:
         return
-    if of_x.isin(other).all() and other.isin(of_x).all():
+    if first.isin(other).all() and other.isin(first).all():
         raise ValueError(
-            f"X and {name} have the same index in a different order. Pass {reindexed} to pair them "
-            f"by index, or {name}.to_numpy() to pair them by position."
+            f"{first_name} and {name} have the same index in a different order. Pass {reindexed} "
+            f"to pair them by index, or {name}.to_numpy() to pair them by position."
         )
