@@ -95,6 +95,33 @@ def test_an_exit_during_an_update_that_does_not_wait(backend, monkeypatch):
     assert bits(before) == expected[0] != expected[1]
 
 
+@on(lambda backend: backend.engine == "triton")
+@pytest.mark.parametrize("labels", [[0, 1], [0, 1, 0, 1, 1]], ids=["in place", "on a copy"])
+def test_a_handler_that_saves_during_an_update_that_does_not_wait(backend, labels, monkeypatch):
+    from xfscore._engines.triton import launch
+
+    stats, saved = xfscore.ClassStats(classes=range(3), engine="triton"), []
+    seen = []
+
+    def update(y):
+        seen.extend(y)
+        stats.update(backend.asarray(X[len(seen) - len(y) : len(seen), :1]), backend.asarray(y))
+
+    def add_and_save(*arguments, add_block=launch.add_block):
+        add_block(*arguments)
+        saved.append(stats.state_dict())
+
+    update([0, 1, 2, 2])
+    stats.state_dict()
+    update([0, 1])
+    monkeypatch.setattr(launch, "add_block", add_and_save)
+    update(labels)
+    loaded = xfscore.ClassStats()
+    loaded.load_state_dict(saved[0])
+    oracle.assert_exact("f_classif", loaded.f_classif(), X[:6, :1], seen[:6])
+    oracle.assert_exact("f_classif", backend.result(stats.f_classif()), X[: len(seen), :1], seen)
+
+
 @pytest.mark.parametrize("rows", BATCHES.values(), ids=BATCHES)
 def test_a_handler_that_saves_and_returns_at_any_line(rows):
     before = xfscore.ClassStats().update(X[FIRST], Y[FIRST])

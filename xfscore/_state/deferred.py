@@ -118,7 +118,9 @@ def check(settings: Settings, deferred: Deferred, features: Features) -> Snapsho
     seen = np.flatnonzero(by_class)
     if not len(seen):
         return None
-    sums = take_classes(_restored(deferred), place.put(seen, place.index))
+    # Backups may be those of an update that is still running, whose batch must not be undone.
+    committed = copy(deferred) if deferred.backups else deferred
+    sums = take_classes(committed.sums, place.put(seen, place.index))
     check_values(settings, sums, features)
     allowed = sorted(settings.allowed or ())
     tally = Tally(deferred.rows, float(by_class.sum()), deferred.weighted, declared=True)

@@ -214,9 +214,9 @@ def adopt(settings: Settings, part: Snapshot | None) -> State:
     return _patched(state, None, part.sums, part.tally, part.y_offset)
 
 
-def merge(state: State, part: Snapshot | None) -> State:
+def merge(state: State, part: Snapshot | None, place: Place | None = None) -> State:
     """Like `add_snapshot`, but the result is a state of its own, and the first stays usable."""
-    both = add_snapshot(state._replace(class_index=state.class_index.copy()), part)
+    both = add_snapshot(state._replace(class_index=state.class_index.copy()), part, place)
     shares_sums = state.sums is not None and both.sums.count is state.sums.count
     return copy(both) if shares_sums else apply_patch(both)
 
@@ -236,7 +236,8 @@ def check_deferred(state: State) -> State:
     place = place_of(state.deferred.weights)
     with place.computing():
         part = deferred.check(state.settings, state.deferred, state.features)
-    return add_snapshot(state._replace(deferred=None), part, place)
+    # A signal handler may get here in the middle of an update, which goes on with the given state.
+    return merge(state._replace(deferred=None), part, place)
 
 
 def snapshot(state: State) -> Snapshot | None:
