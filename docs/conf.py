@@ -18,6 +18,8 @@ CONTENTS = {
         "text",
         "streaming",
         "selection",
+        "layers",
+        "training",
         "pytorch",
         "scikit-learn",
         "engines",

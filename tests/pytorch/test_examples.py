@@ -57,5 +57,5 @@ def test_a_resnet_that_is_pruned_across_layers_keeps_most_of_its_accuracy():
     assert ours[50] > accuracy["unpruned"] - 0.02 > 0.9
     assert ours[10] > 0.85
     for percent, value in ours.items():
-        assert value > accuracy["random"][percent] - 0.01
-        assert value == pytest.approx(accuracy["weight norm"][percent], abs=0.04)
+        for other in ("weight norm", "random"):  # The manual claims no gain on either.
+            assert value == pytest.approx(accuracy[other][percent], abs=0.04)
