@@ -31,8 +31,9 @@ def measure(workload, setting, budget):
     times = side_by_side(calls, setting.device, budget)
     for name, call in calls.items():
         ms = 1e3 * times[name] * workload.factors.get(name, 1)
-        # A second run of a slow call is not worth its memory figure.
-        mb = peak_bytes(call, setting.device) / 1e6 if ms < 5000 else float("nan")
+        # A further run of a slow peer is not worth its memory figure.
+        is_weighed = not measured or times[name] < 0.3
+        mb = peak_bytes(call, setting.device) / 1e6 if is_weighed else float("nan")
         record = {"workload": workload.name, "call": name, "ms": ms, "extra_mb": mb}
         ratio = ms / measured[0]["ms"] if measured else ""
         measured.append(record | {"ratio": ratio, "target": workload.targets.get(name, "")})

@@ -155,8 +155,7 @@ WORKLOADS = [
     *(
         row(f"fscore, {library}", large_fscore, LARGE, n, d, classes, library=library)
         for n, d in [(200_000, 512), (10_000, 8192), (5_000_000, 16)]
-        for classes in (2, 10, 1000)
-        for library in ("numpy", "torch")
+        for classes, library in [(2, "numpy"), (10, "numpy"), (1000, "torch")]
     ),
     row("fscore, torch, all peers", beside_numbagg, {"numbagg": 1}, *USUAL),
     *(row("fisher_score, int16", beside_scalib, {"SCALib": 1}, 200_000, 512, k) for k in (9, 256)),

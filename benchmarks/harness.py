@@ -68,18 +68,18 @@ def _once(call: Callable[[], object], device: str) -> float:
 
 
 def side_by_side(calls: Calls, device: str = "cpu", budget: float = 0.5) -> dict[str, float]:
-    """The least seconds of each warm call. One that takes over five seconds is timed once.
+    """The least seconds of each warm call. One that takes over three seconds is timed once.
 
     The calls take three turns each, so that a drift of the machine reaches them all. The least time
     spares the calls that allocate much the stalls of a virtual machine's first touch of memory.
     """
     first = {name: _once(call, device) for name, call in calls.items()}
-    times = {name: [took] if took > 5 else [] for name, took in first.items()}
+    times = {name: [took] if took > 3 else [] for name, took in first.items()}
     for name in 3 * [name for name in calls if not times[name]]:
         # The OpenMP and BLAS threads of the call before spin for a while, and would take a core.
         time.sleep(budget / 4)
         end = time.perf_counter() + budget / 3
-        times[name] += [_once(calls[name], device) for _ in range(2 if first[name] < 2 else 1)]
+        times[name] += [_once(calls[name], device) for _ in range(2 if first[name] < 0.3 else 1)]
         while time.perf_counter() < end:
             times[name].append(_once(calls[name], device))
     return {name: min(took) for name, took in times.items()}

@@ -1,44 +1,13 @@
-"""Scores of means beside specialised peers, and in the settings that are hard on them."""
+"""Scores of means of two groups, and in the settings that are hard on them."""
 
 from functools import partial
 
-import numpy as np
 import scipy.stats
 import torch
 
 import xfscore
 from benchmarks.dense import data
 from benchmarks.harness import Workload
-
-
-def beside_scalib(setting, classes):
-    from scalib.metrics import SNR
-
-    rng, n = np.random.default_rng(0), setting.size(200_000)
-    classes = setting.size(classes, 3)
-    X = rng.integers(-2048, 2048, (n, setting.size(512)), np.int16)
-    y = rng.integers(classes, size=n, dtype=np.uint16)
-
-    def snr():
-        statistics = SNR(classes)
-        statistics.fit_u(X, y[:, None])
-        return statistics.get_snr()
-
-    return {"xfscore": partial(xfscore.fisher_score, X, y), "SCALib": snr}
-
-
-def beside_numbagg(setting):
-    import numbagg
-
-    X, y = data(setting, 200_000, 512, 10)
-
-    def fscore():
-        means = numbagg.group_nanmean(X, y, axis=0)
-        variances = numbagg.group_nanvar(X, y, axis=0)
-        mean = np.average(means, axis=1, weights=np.bincount(y))
-        return ((means - mean[:, None]) ** 2).sum(axis=1) / variances.sum(axis=1)
-
-    return {"xfscore": partial(xfscore.fscore, X, y), "numbagg": fscore}
 
 
 def welch(setting, n, d):
@@ -68,7 +37,7 @@ def after_torch(setting):
             product()
         steps(lambda: None)
 
-    return {"xfscore": partial(steps, product), "all products first": apart}
+    return {"xfscore": partial(steps, product), "xfscore after all products": apart}
 
 
 def many_allowed_classes(setting):
@@ -78,7 +47,7 @@ def many_allowed_classes(setting):
         for start in range(0, len(X), 32):
             stats.update(X[start : start + 32], y[start : start + 32])
 
-    allowed = {"xfscore": setting.size(1_000_000), "with 100 classes allowed": 100}
+    allowed = {"xfscore": setting.size(1_000_000), "xfscore with 100 allowed": 100}
     return {
         name: partial(updates, xfscore.ClassStats(classes=range(size), engine="numba"))
         for name, size in allowed.items()
@@ -89,31 +58,22 @@ def by_class(setting):
     X, y = data(setting, 10_000, 8192, 1000)
     return {
         "xfscore": partial(xfscore.fscore, X, y, per_class=True),
-        "without per_class": partial(xfscore.fscore, X, y),
+        "xfscore without per_class": partial(xfscore.fscore, X, y),
     }
 
 
 WORKLOADS = [
-    *(
-        Workload(
-            f"fisher_score, int16, 200000 x 512, K={k}",
-            partial(beside_scalib, classes=k),
-            {"SCALib": 1},
-        )
-        for k in (2, 256)
-    ),
-    Workload("fscore, beside numbagg, 200000 x 512, K=10", beside_numbagg, {"numbagg": 1}),
     Workload("welch_t, 200000 x 512", partial(welch, n=200_000, d=512), {"SciPy": 1}),
     Workload("small welch_t, 150 x 4", partial(welch, n=150, d=4), {"SciPy": 3}),
     Workload(
         "50 fscores of 128 x 512, each after a torch product",
         after_torch,
-        {"all products first": 1 / 1.5},
+        {"xfscore after all products": 1 / 1.5},
     ),
     Workload(
         "100 updates of 32 x 64, a million classes allowed",
         many_allowed_classes,
-        {"with 100 classes allowed": 1 / 1.2},
+        {"xfscore with 100 allowed": 1 / 1.2},
     ),
     Workload("fscore, per_class, 10000 x 8192, K=1000", by_class),
 ]

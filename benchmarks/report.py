@@ -143,7 +143,7 @@ def sweep(draws):
     return (
         f"{markdown(['X', *sizes.cat.categories], rows)}\n\n"
         f"Of {len(draws)} draws, with the seeds {draws.seed.min()} to {draws.seed.max()},"
-        f" scikit-learn was faster in {(draws.ratio < 1).sum()}. The worst was"
+        f" the peer was faster in {(draws.ratio < 1).sum()}. The worst was"
         f" {', '.join(part for part in parts if part != '-')}, {worst.n} x {worst.d},"
         f" K={worst.classes}: {figure(worst.ms)} ms against {figure(worst.peer_ms)} ms."
     )

@@ -1,7 +1,7 @@
 """Random draws of score, container, dtype, layout, labels, options, size and class count.
 
-Each draw is timed beside scikit-learn, which gets the same X and y and no options. Where it cannot
-take X (N-D, bfloat16), its time includes the conversion that its user would write.
+Each draw is timed beside scikit-learn or SciPy, which gets the same X and y and no options. Where
+it cannot take X (N-D, bfloat16, sparse), its time includes the conversion that a user would write.
 """
 
 import argparse
@@ -17,12 +17,32 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import scipy.sparse
+import scipy.stats
 import torch
 from sklearn import feature_selection as sklearn
 
 import xfscore
 from benchmarks import records
 from benchmarks.harness import side_by_side
+
+
+def dense(X):
+    return X.toarray() if scipy.sparse.issparse(X) else np.asarray(X)
+
+
+def on_groups(test, X, y):
+    X, (_, codes) = dense(X), np.unique(np.asarray(y), return_inverse=True)
+    X = X if X.dtype.itemsize > 2 else X.astype(np.float32)  # SciPy would rank in half precision.
+    return test(*(X[codes == code] for code in range(codes.max() + 1)))
+
+
+def spearman(X, y):
+    return sklearn.f_regression(scipy.stats.rankdata(dense(X), axis=0), scipy.stats.rankdata(y))
+
+
+def mutual_info(X, y):
+    return sklearn.mutual_info_classif(dense(X), y)
+
 
 PEERS = {
     xfscore.fscore: sklearn.f_classif,
@@ -32,6 +52,21 @@ PEERS = {
     xfscore.text.information_gain: sklearn.chi2,
     xfscore.r_regression: sklearn.r_regression,
     xfscore.f_regression: sklearn.f_regression,
+    xfscore.welch_t: partial(on_groups, partial(scipy.stats.ttest_ind, equal_var=False)),
+    xfscore.mann_whitney: partial(on_groups, scipy.stats.mannwhitneyu),
+    xfscore.kruskal: partial(on_groups, scipy.stats.kruskal),
+    xfscore.spearman: spearman,
+    xfscore.mutual_info: mutual_info,
+}
+TWO_GROUPS, CONTINUOUS = ["welch_t", "mann_whitney"], ["r_regression", "f_regression", "spearman"]
+BY_CLASS = ["fscore", "fisher_score", "f_classif", "chi2"]
+# The most entries on which a peer ends in about a second, if that is not all that fit in memory.
+MOST_ENTRIES = {
+    "welch_t": 3e7,
+    "mann_whitney": 3e6,
+    "kruskal": 3e6,
+    "spearman": 3e6,
+    "mutual_info": 5e4,
 }
 ARRAYS = ["numpy", "torch", "memmap"]
 CONTAINERS = [*ARRAYS, "numpy", "torch", "pandas", "polars", "arrow", "csr", "csc", "dask"]
@@ -73,15 +108,18 @@ def draw(rng, least, most):
     layout = rng.choice(["C", "C", "F", "strided", "N-D"]) if container in ARRAYS else "-"
     # The cap keeps scikit-learn's float64 copies within 24 GB of memory.
     entries = min(log_uniform(rng, least, most) // itemsize(dtype), 250_000_000)
+    # The peers of these scores densify a sparse X, which has ten times its entries.
+    entries = min(entries, int(MOST_ENTRIES.get(score, 1e10)) // (10 if "cs" in container else 1))
     widest = entries // 20 if container not in ("pandas", "polars", "arrow") else entries**0.5
     d = log_uniform(rng, 4, min(widest, 200_000))
     n = max(entries // d, 20)
     # scikit-learn's time, and for chi2 its memory, grow with n K.
     classes = log_uniform(rng, 2, min(10_000, n / 10, 3e8 / n))
+    classes = 2 if score in TWO_GROUPS else classes
     options = ["-", "-", "-", "weights", "omit"]
-    if "regression" in score:
+    if score in CONTINUOUS:
         return Draw(score, container, dtype, layout, "-", rng.choice(options), n, d, 1)
-    option = rng.choice(options + ["per_class"] * (score != "information_gain"))
+    option = rng.choice(options + ["per_class"] * (score in BY_CLASS))
     return Draw(score, container, dtype, layout, rng.choice(list(LABELS)), option, n, d, classes)
 
 
@@ -129,7 +167,7 @@ def calls(rng, case, folder):
         flat = X.reshape(case.n, -1) if case.layout == "N-D" else X
         return PEERS[ours](flat.float() if case.dtype == "bfloat16" else flat, y)
 
-    return {"xfscore": partial(ours, X, y, **options), "scikit-learn": peer}
+    return {"xfscore": partial(ours, X, y, **options), "peer": peer}
 
 
 def main(arguments=None):
