@@ -96,5 +96,7 @@ def test_a_checkpoint_of_many_targets_is_refused_for_one(form):
         model(torch.eye(2))
     many.load_state_dict(many.state_dict())
     assert many.scores()[""].tolist() == [[0, 1], [1, 0]]
+    with pytest.raises(ValueError, match="3 targets, but it had 2"), many.batch(form([[0, 1, 1]])):
+        model(torch.ones(1, 2))
     with pytest.raises(ValueError, match="per_target=True"):
         one.load_state_dict(many.state_dict())

@@ -221,13 +221,27 @@ class _Kept(NamedTuple):
             weights = torch.cat([some.to(device) for some in given])
         return cls(torch.cat([part.X.to(device) for part in parts]), y, weights)
 
+    @property
+    def n_targets(self) -> int | None:
+        """How many targets each row has; None if it has a single label, or none."""
+        if isinstance(self.y, Tensor):
+            return self.y.shape[1] if self.y.ndim == 2 else None
+        return len(self.y[0]) if self.y and isinstance(self.y[0], list) else None
+
+    def check_follows(self, earlier: "_Kept") -> None:
+        if self.X.shape[1:] != earlier.X.shape[1:]:
+            raise ValueError(
+                f"The features have shape {tuple(self.X.shape[1:])}, but the earlier ones have "
+                f"{tuple(earlier.X.shape[1:])}. Pool them to one shape."
+            )
+        if len(self.X) and len(earlier.X) and self.n_targets != earlier.n_targets:
+            raise ValueError(
+                f"y has {self.n_targets} targets, but it had {earlier.n_targets} earlier. Pass the "
+                "same targets in the same order."
+            )
+
     def on_host(self) -> "_Kept":
         return _Kept._make(v.to("cpu", copy=True) if isinstance(v, Tensor) else v for v in self)
-
-
-def _has_many_targets(y: Tensor | list[Any] | None) -> bool:
-    """Whether kept labels have a row of targets for each sample."""
-    return y.ndim == 2 if isinstance(y, Tensor) else bool(y and isinstance(y[0], list))
 
 
 class RowCollector(Collector):
@@ -244,11 +258,8 @@ class RowCollector(Collector):
             with naming(name):
                 self._check_padding(rows)
                 earlier, part = self._parts.get(name, ()), _Kept.of(rows, self.per_target)
-                if earlier and part.X.shape[1:] != earlier[0].X.shape[1:]:
-                    raise ValueError(
-                        f"The features have shape {tuple(part.X.shape[1:])}, but the earlier ones "
-                        f"have {tuple(earlier[0].X.shape[1:])}. Pool them to one shape."
-                    )
+                if earlier:
+                    part.check_follows(earlier[-1])
                 added[name] = (*earlier, part)
 
         yield add
@@ -276,7 +287,7 @@ class RowCollector(Collector):
                     f"state_dict holds statistics of layer {name!r}, but {self.score.name} needs "
                     "its rows. Load it into a LayerScorer with the score that it was made for."
                 )
-            if _has_many_targets(state_dict["y"]) != self.per_target:
+            if (_Kept(**state_dict).n_targets is not None) != self.per_target:
                 raise ValueError(
                     f"state_dict was made with per_target={not self.per_target}. Load it into a "
                     "LayerScorer with the same setting."
