@@ -69,6 +69,12 @@ def test_all_arrangements(function, extremity, groups):
     np.testing.assert_allclose(result.adjusted_pvalue, (draws.max(1)[:, None] >= bar).mean(axis=0))
 
 
+def test_groups_in_another_order_than_y_are_refused():
+    y, groups = pd.Series(B_LABELS), pd.Series([0, 1, 0, 1, 1, 0])[::-1]
+    with pytest.raises(ValueError, match=r"different order. Pass groups\.loc\[y\.index\]"):
+        permutation_test(f_classif, B, y, groups=groups)
+
+
 @pytest.mark.parametrize("function", OUR_SCORES, ids=lambda f: f.__name__)
 def test_every_score_equals_a_call_for_each_shuffle(function):
     quick, slow = (

@@ -44,6 +44,8 @@ class Labels(NamedTuple):
 def read(X: Any, y: Any, groups: Any, keywords: dict[str, Any]) -> Labels:
     """``keywords`` are those of the score."""
     y = annotated.paired(X, y, "y")
+    if tables.is_pandas(y) and tables.is_pandas(groups):
+        tables.check_indexes(y.index, groups.index, "groups", "groups.loc[y.index]", "y")
     y = y if sparse.is_sparse(y) else vectors.with_shape(y)
     shape = tuple(y.shape)
     if keywords.get("per_target"):
