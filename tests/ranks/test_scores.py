@@ -149,6 +149,18 @@ def test_values_that_differ_in_their_last_bits_beside_outliers(backend):
         check(backend, "kruskal", X, y)
 
 
+@pytest.mark.parametrize("engine", ["portable", "numba"])
+@pytest.mark.parametrize("shape", [(12,), (12, 2), (12, 2, 2)])
+def test_masked_integers_are_not_rounded(engine, shape):
+    small, y = np.random.default_rng(0).integers(5, size=shape), np.arange(12) % 3
+    X = np.ma.masked_array(2**60 + small, mask=small == 2)
+    expected = scipy.stats.kruskal(
+        *(np.where(small == 2, NAN, small)[y == label] for label in range(3)), nan_policy="omit"
+    )
+    result = xfscore.kruskal(X, y, nan_policy="omit", engine=engine)
+    np.testing.assert_allclose(result.statistic, expected.statistic, atol=1e-12)
+
+
 def test_the_target_of_spearman_is_not_rounded(backend):
     X, order = np.arange(6.0)[:, None], np.array([0, 2, 1, 4, 3, 5])
     for y in 2**60 + order, np.where(order > 2, 1e9 + order, order * 1e-3):

@@ -55,8 +55,8 @@ class Dense(NamedTuple):
     positions: Array | None = None
     # For X on disk, dense or sparse: a way to read it that is quicker than dense blocks.
     stored: Stored | None = None
-    # For a table: a column of 64-bit integers by its position, which its blocks may hold as rounded
-    # floats. It gives 0 for nulls, and None for a column of another type.
+    # For a table or a masked array: a column of 64-bit integers by its position, which its blocks
+    # may hold as rounded floats. It gives 0 for nulls, and None for a column of another type.
     integers: Callable[[int], np.ndarray | None] | None = None
 
     @property

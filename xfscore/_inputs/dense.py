@@ -18,6 +18,19 @@ _PACKED_WIDTH = 16
 
 def read(X: Array, lead: int) -> Dense:
     """X as a matrix whose rows are its first ``lead`` axes."""
+    matrix = _as_matrix(X, lead)
+    is_masked = isinstance(X, np.ndarray) and hasattr(X, "mask")
+    if not (is_masked and X.dtype.kind in "iu" and X.itemsize == 8):
+        return matrix
+
+    def integers(position: int) -> np.ndarray:
+        feature = np.unravel_index(position, X.shape[lead:])
+        return X[(..., *feature)].filled(0).ravel()
+
+    return matrix._replace(integers=integers)
+
+
+def _as_matrix(X: Array, lead: int) -> Dense:
     place, shape, strides = place_of(X), tuple(X.shape), _strides(X)
     xp, n, d = place.xp, prod(shape[:lead]), prod(shape[lead:])
     convert = xp is np and needs_conversion(X)
