@@ -35,11 +35,15 @@ for engine in "portable", "numba":
     statistic, pvalue = xfscore.f_classif(np.array(X), y, engine=engine)
     np.testing.assert_allclose([statistic, pvalue], [[24, 0], [0.00805, 1]], atol=1e-5)
     assert xfscore.auc(np.array(X), y, engine=engine).tolist() == [1, 0.5]
+    plain = xfscore.mutual_info(np.array(X), y, adjusted=False, engine=engine)
+    np.testing.assert_allclose(plain[0], np.log(2))
 
 for extra, code in [
     ("torch", "import xfscore.torch"),
     ("torch", "xfscore.ClassStats().update(X, y).all_reduce()"),
     ("sklearn", "import xfscore.selection"),
+    ("pandas", "xfscore.rank(X, y)"),
+    ("pandas", "xfscore.markers(X, y)"),
     ("plot", "import xfscore.plot; xfscore.plot.ranking([1.0, 2.0])"),
 ]:
     try:
