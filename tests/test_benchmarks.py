@@ -31,6 +31,7 @@ def all_workloads():
         yield from importlib.import_module(f"benchmarks.{group}").WORKLOADS
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore")  # As in the runner: the peers warn.
 @pytest.mark.parametrize("workload", list(all_workloads()), ids=lambda workload: workload.name)
 def test_a_workload_runs_beside_the_peers_that_its_targets_name(workload):
@@ -99,6 +100,7 @@ def test_the_runner_writes_ratios_targets_and_hardware(tmp_path):
     assert [float(row["ratio"]) for row in peers] == pytest.approx(ratios, rel=2e-3)
 
 
+@pytest.mark.slow
 def test_the_sweep_ranks_its_draws(tmp_path):
     path = tmp_path / "sweep.csv"
     sweep.main(["--draws=100", "--bytes", "1e3", "2e4", "--budget=0", f"--csv={path}"])
