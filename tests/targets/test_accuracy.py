@@ -39,7 +39,9 @@ def assert_each_exact(name, result, X, Y, **options):
 
 
 @with_products
-@pytest.mark.parametrize("Y", [concepts(12), label_sets((3, 4))], ids=["concepts", "label sets"])
+@pytest.mark.parametrize(
+    "Y", [concepts(12), label_sets((3, 4) * 6)], ids=["concepts", "label sets"]
+)
 @pytest.mark.parametrize("weights", [None, 10.0 ** (np.arange(N) % 7)], ids=["plain", "weighted"])
 def test_classes(backend, Y, weights):
     X = hard_columns(Y)

@@ -163,12 +163,12 @@ def test_wide_x_is_taken_in_panels(function):
 @pytest.mark.parametrize("kind", ["rare concepts", "concepts", "label sets", "ignored rows"])
 @pytest.mark.parametrize("order", ["C", "F"])
 def test_the_numba_kernel_over_several_tiles(function, kind, order):
-    n, rng = 17_000, np.random.default_rng(0)
+    n, rng = 9000, np.random.default_rng(0)
     data = np.asarray(rng.integers(0, 50, (n, 37), np.int16), order=order)
     if kind == "label sets":
-        Y = label_sets((200, 3, 40), n=n)
+        Y = label_sets((200, 3, 40) * 4, n=n)
     else:
-        Y = concepts(8, n=n, share=0.02 if kind == "rare concepts" else 0.5)
+        Y = concepts(12, n=n, share=0.02 if kind == "rare concepts" else 0.5)
     Y[::3, 1] = -100 if kind == "ignored rows" else Y[::3, 1]
     result = function(data, Y, per_target=True, engine="numba", ignore_index=-100)
     assert_same(result, one_by_one(function, data, Y, ignore_index=-100, engine="portable"))

@@ -25,8 +25,8 @@ from xfscore._reductions.repair import ReduceOne
 _BLOCK_ENTRIES = 1 << 23
 # A product with the members of each class beats a pass for each target up to this many classes.
 _FEW_CLASSES = 16
-# The targets from which products beat the Numba kernels: if they are continuous, and otherwise.
-_MANY_CONTINUOUS, _MANY = 4, 12
+# The targets from which products beat a Numba pass for each: in the best cases, and in the others.
+_SEVERAL, _MANY = 4, 12
 # Rows that are kept prepared, over all targets.
 _PREPARED_ROWS = 1 << 22
 
@@ -95,8 +95,8 @@ def _products_pay(
     if not tools.is_compiled:
         return rows.n_classes <= _FEW_CLASSES * n_targets
     if reduction.mergeable and is_dense and rows.values is not None:
-        return n_targets >= _MANY_CONTINUOUS
+        return n_targets >= _SEVERAL
     if reduction.mergeable and is_dense and tools.kernel is not None and not reduction.omit:
-        return True
+        return n_targets >= (_SEVERAL if rows.is_binary else _MANY)
     most_classes = 2 if reduction.mergeable else _FEW_CLASSES
     return n_targets >= _MANY and rows.n_classes <= most_classes * n_targets

@@ -161,20 +161,20 @@ def _comoments(X: Dense | Compressed, rows: ManyRows, omit: bool) -> tuple[Comom
         weighted = y_z if is_plain else weights * y_z
         linear = xp.concat([weights, weighted], axis=1)
         if omit:
-            return [xp.concat([linear, weighted * y_z], axis=1), linear, weights]
+            return [xp.concat([linear, weighted * y_z], axis=1), weights, linear]
         y_sum_z2[:, 0] += xp.einsum("nt,nt->t", weighted, y_z)
-        return [linear, place.zeros(1, 1) + 1 if sums_squares else weights]
+        return [place.zeros(1, 1) + 1 if sums_squares else weights, linear]
 
     def terms(z: Array) -> Iterator[Array]:
         z = yield from _omitting(z, omit)
-        yield z
         yield xp.einsum("nd,nd->d", z, z)[None, :] if sums_squares else z * z
+        yield z
 
     shift = common_shift(X, rows.counted)
     products, totals = sum_products(X, shift, rows.counted, lefts, terms, n_targets)
     # The sums of w, w z_y and w z_y^2, which depend on the feature only where it omits rows.
-    of_y = products[0] if omit else xp.concat([totals[0], y_sum_z2])
-    linear, sum_z2 = products[-2:]
+    of_y = products[0] if omit else xp.concat([totals[1], y_sum_z2])
+    sum_z2, linear = products[-2:]
     sums = Comoments(
         of_y[:shared],
         shift,

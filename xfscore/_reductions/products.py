@@ -126,15 +126,21 @@ _Tiles: TypeAlias = Iterator[tuple[slice, Iterator[tuple[slice, int, Iterable[An
 def _dense_tiles(X: Dense, shift: Array, counted: Array | None, terms: Terms, m: int) -> _Tiles:
     (n, d), xp = X.shape, X.place.xp
     # A tile stays in the host's cache, or keeps a device busy.
-    entries = 1 << 19 if xp is np else 1 << 24
+    entries = 1 << 20 if xp is np else 1 << 24
     height = min(max(entries // (d + m), 256), _MOST_ROWS, n)
     is_shifted = xp is not np or shift.any()
     panels = cut(d, entries // height)
+    view: Array = X.view
+    buffer = np.empty_like(view[:height, panels[0]], np.float64) if xp is np else None
 
     def of_span(span: slice) -> Iterator[tuple[slice, int, Iterable[Any]]]:
         done = 0
         for panel in panels:
-            z = as_real(X.view[span, panel], X)  # type: ignore[index]
+            if buffer is None:
+                z = as_real(view[span, panel], X)
+            else:
+                z = buffer[: span.stop - span.start]
+                np.copyto(z, widened(view[span, panel]))
             if is_shifted:
                 z -= shift[:, panel]
             if counted is not None:

@@ -1,7 +1,7 @@
 """`many_shifted.sum_members` for dense X: each set of rows is summed from a tile in cache.
 
-A tile is a copy of some thousand rows of ``LANES`` columns. It is read from X once, however many
-sets its rows belong to.
+A tile is some thousand rows of ``LANES`` columns, shifted and in float64. It is read from X once,
+however many sets its rows belong to.
 """
 
 from collections.abc import Callable
@@ -21,7 +21,7 @@ from xfscore._engines.numba.compiler import compiled, reading
 from xfscore._engines.numba.simd import LANES, VECTOR_BYTES, load, multiply_add, splat, store, where
 
 # The bytes of a tile, and the rows by which a prefetch runs ahead.
-TILE_BYTES, AHEAD = 1 << 19, 24
+TILE_BYTES, AHEAD = 1 << 20, 24
 # Memberships that are listed at a time, and the most columns of a task, which may be copied.
 _LISTED, _MOST_COLUMNS = 1 << 22, 256
 
@@ -83,34 +83,23 @@ def _lister(stored: np.dtype[Any]) -> Callable[..., None]:
 def _adder(
     dtype: str, stored: np.dtype[Any], counting: bool, weighted: bool
 ) -> Callable[..., None]:
-    """Adds the rows of X to ``sums``, of shape (2, sets, columns and padding)."""
+    """Adds the rows of X to ``cells``: two vectors for each ``LANES`` columns and each set."""
     itemsize = stored.itemsize
-    row_bytes = LANES * itemsize
 
-    def add_members(X, shift, weights, ends, listed, sums, scratch):  # type: ignore[no-untyped-def]
+    def add_members(X, shift, weights, ends, listed, cells, scratch):  # type: ignore[no-untyped-def]
         (n, d), stride, zero = X.shape, X.strides[0], splat(0.0)
-        tile = (np.int64(scratch.ctypes.data) + 63) & -64
+        tile, cell = (np.int64(scratch.ctypes.data) + 63) & -64, np.int64(cells.ctypes.data)
         for left in range(0, d, LANES):
-            for row in range(n):
-                source = np.int64(X.ctypes.data) + left * itemsize + row * stride
-                simd.prefetch(source + AHEAD * stride + row_bytes - 1)
-                if left + LANES <= d:
-                    for at in range(0, row_bytes, 8):
-                        simd.copy_value(source + at, tile + row * row_bytes + at, "int64")
-                else:
-                    for at in range(0, (d - left) * itemsize, itemsize):
-                        simd.copy_value(source + at, tile + row * row_bytes + at, dtype)
+            source = np.int64(X.ctypes.data) + left * itemsize
             origin = simd.fetch(np.int64(shift.ctypes.data) + 8 * left, d - left, "float64")
+            for row in range(n):
+                simd.prefetch(source + (row + AHEAD) * stride + LANES * itemsize - 1)
+                x = simd.fetch(source + row * stride, d - left, dtype)
+                store(tile + row * VECTOR_BYTES, x - origin)
             for own in range(len(ends) - 1):
-                first = np.int64(sums.ctypes.data) + own * sums.strides[1] + 8 * left
-                second = first + sums.strides[0]
-                for at in range(0, VECTOR_BYTES + 1, 64):
-                    simd.prefetch(first + at)
-                    simd.prefetch(second + at)
                 sum_z = other = zero
                 for entry in range(np.uint64(ends[own]), np.uint64(ends[own + 1])):
-                    z = simd.fetch(tile + np.int64(listed[entry]) * row_bytes, LANES, dtype)
-                    z = z if counting else z - origin
+                    z = load(tile + np.int64(listed[entry]) * VECTOR_BYTES)
                     wz = splat(weights[listed[entry]]) * z if weighted else z
                     sum_z = sum_z + wz
                     if counting:
@@ -118,8 +107,9 @@ def _adder(
                         other = other + sign
                     else:
                         other = multiply_add(wz, z, other)
-                store(first, load(first) + sum_z)
-                store(second, load(second) + other)
+                store(cell, load(cell) + sum_z)
+                store(cell + VECTOR_BYTES, load(cell + VECTOR_BYTES) + other)
+                cell += 2 * VECTOR_BYTES
 
     return compiled(
         add_members,
@@ -129,7 +119,7 @@ def _adder(
         reading(types.float64),
         reading(types.int64),
         reading(types.uint16),
-        types.float64[:, :, :],
+        types.float64[:, :, :, ::1],
         types.uint8[::1],
     )
 
@@ -163,8 +153,8 @@ def sum_members(X: Dense, rows: ManyRows, shift: np.ndarray, counting: bool) -> 
     view = view.view(np.uint16) if name in ("float16", "bfloat16") else view
     add = _adder(name, view.dtype, counting, rows.weights is not None)
     n_sets = 1 + rows.n_targets if rows.is_binary else rows.n_classes
-    sums, count = np.zeros((2, n_sets, -(-d // LANES) * LANES)), np.zeros(n_sets)
-    height = min(TILE_BYTES // (LANES * view.itemsize), 1 << 14)
+    cells, count = np.zeros((-(-d // LANES), n_sets, 2, LANES)), np.zeros(n_sets)
+    height = TILE_BYTES // VECTOR_BYTES
     per_row = 1 + (rows.codes.nnz // n if rows.is_sparse else rows.n_targets)
     tasks = min(4 * get_num_threads(), n * d * per_row // TASK_ENTRIES or 1)
     width = min(-(-d // (tasks * LANES)) * LANES, _MOST_COLUMNS)
@@ -175,11 +165,14 @@ def sum_members(X: Dense, rows: ManyRows, shift: np.ndarray, counting: bool) -> 
         count += sum(own[3] for own in lists)
 
         def add_panel(panel: slice, tiles: list[slice] = tiles, lists: list[Any] = lists) -> None:
-            scratch = np.zeros(min(n, height) * LANES * view.itemsize + 64, np.uint8)
+            scratch = np.empty(min(n, height) * VECTOR_BYTES + 64, np.uint8)
             for tile, own in zip(tiles, lists, strict=True):
                 block = view[tile, panel]
                 block = block if block.strides[1] == block.itemsize else block.copy()
-                add(block, shift[0, panel].copy(), *own[:3], sums[:, :, panel.start :], scratch)
+                add(block, shift[0, panel].copy(), *own[:3], cells[panel.start // LANES :], scratch)
 
         run_all(add_panel, spans(d, width))
-    return [count[:, None], *sums[:, :, :d]]
+    sums = np.empty((2, n_sets, len(cells), LANES))
+    by_field = cells.transpose(2, 1, 0, 3)
+    run_all(lambda sets: np.copyto(sums[:, sets], by_field[:, sets]), spans(n_sets, 256))
+    return [count[:, None], *sums.reshape(2, n_sets, -1)[:, :, :d]]
