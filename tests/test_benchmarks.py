@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from benchmarks import __main__ as runner
-from benchmarks import dense, records, sweep
+from benchmarks import dense, error_rates, records, sweep
 from benchmarks.harness import MissingPeer, Setting, Workload
 
 
@@ -101,6 +101,12 @@ def test_the_runner_writes_ratios_targets_and_hardware(tmp_path):
 
 
 @pytest.mark.slow
+def test_the_error_rates_are_printed(capsys):
+    error_rates.main(["--runs=2"])
+    _, *rows = capsys.readouterr().out.splitlines()
+    assert [all(0 <= int(count) <= 2 for count in row.split()[-2:]) for row in rows] == [True] * 2
+
+
 def test_the_sweep_ranks_its_draws(tmp_path):
     path = tmp_path / "sweep.csv"
     sweep.main(["--draws=100", "--bytes", "1e3", "2e4", "--budget=0", f"--csv={path}"])

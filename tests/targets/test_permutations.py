@@ -138,7 +138,9 @@ def test_containers(form):
 
 def test_wide_x_in_several_blocks():
     data, y = np.tile(features(n=300), 500) + 1e9, np.arange(300) % 3
-    result = permutation_test(f_classif, data, y, permutations=260, rng=0)
+    result = permutation_test(
+        partial(f_classif, engine="portable"), data, y, permutations=260, rng=0
+    )
     narrow = permutation_test(wrapped(f_classif), data[:, :5], y, permutations=260, rng=0)
     np.testing.assert_allclose(result, np.tile(narrow, 500), rtol=1e-9)
 

@@ -77,7 +77,7 @@ def lists_targets(X: Any, y: Any) -> bool:
     if isinstance(y, list | tuple):
         is_matrix = len(y) > 0 and isinstance(y[0], list | np.ndarray) and np.size(y[0]) > 1
     else:
-        shape = getattr(y, "shape", ())
+        shape: Any = getattr(y, "shape", ())
         is_matrix = len(shape) == 2 and (shape[1] > 1 or sparse.is_sparse(y))
     return is_matrix and len(X.shape if hasattr(X, "shape") else np.shape(X)) <= 2
 

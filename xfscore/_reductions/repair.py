@@ -61,7 +61,7 @@ def repair(
 def _groups(rows: ManyRows, classes: np.ndarray) -> Iterator[dict[int, np.ndarray]]:
     """The classes with their row numbers: each large one alone, and small ones together."""
     targets, position = np.unique(rows.target_of[classes], return_inverse=True)
-    codes = rows.codes[:, rows.place.put(targets, rows.place.index)]
+    codes: Any = rows.codes[:, rows.place.put(targets, rows.place.index)]
     codes = codes.T.tocsr() if rows.is_sparse else np.ascontiguousarray(to_host(codes).T)
     counted = True if rows.counted is None else to_host(rows.counted)
     small: dict[int, np.ndarray] = {}

@@ -195,7 +195,11 @@ def _summaries(data: Any, targets: list[Target]) -> list[tuple[list[Target], Any
 
     def of_group(group: list[Target]) -> SideBySide:
         slots, first = np.array([target.slots for target in group]), group[0]
-        own = {"classes": first.classes, "tally": first.tally, "y_offset": first.y_offset}
+        own: dict[str, Any] = {
+            "classes": first.classes,
+            "tally": first.tally,
+            "y_offset": first.y_offset,
+        }
         if len(groups) == 1:
             return SideBySide(lambda reduction: replace(under(reduction), **own), slots)
         used = slots[slots >= 0]
@@ -213,7 +217,7 @@ def _summaries(data: Any, targets: list[Target]) -> list[tuple[list[Target], Any
                 sums_of=sums_of,
                 check_values=data.check_values,
                 check_range=data.check_range,
-                **own,  # type: ignore[arg-type]
+                **own,
             )
 
         return SideBySide(source, np.where(slots >= 0, used.searchsorted(slots), _EMPTY))
@@ -248,7 +252,7 @@ def evaluate(
     together = [target for target in targets if alone is None or target.is_constant]
     groups = [([t], alone(t)) for t in targets if not t.is_constant] if alone else []
     groups += _summaries(data, together) if together else []
-    results = []
+    results: list[list[Array]] = []
     for group, summary in groups:
         result = formula(summary)
         parts = result if isinstance(result, tuple) else (result,)

@@ -196,7 +196,9 @@ def _snapshot(
         if names is not None and len(names) != len(each):
             raise ValueError(f"there are {len(names)} names for {len(each)} targets")
         tally = max(tallies, key=lambda own: own.weight)
-        tally = tally._replace(declared=False, each=tuple(tallies), names=names and tuple(names))
+        tally = tally._replace(
+            declared=False, each=tuple(tallies), names=tuple(names) if names else None
+        )
     else:
         labels, tally = each[0], tallies[0]
     classes, features = None if labels == [None] else labels, _features(metadata)
