@@ -100,7 +100,7 @@ def test_the_radix_sort_on_any_distribution(dtype, n):
     normal, y = rng.normal(size=n), rng.permutation(np.arange(n) % 3)
     cluster = np.where(rng.random(n) < 0.01, 2.0**62 * rng.random(n), 2**23 + rng.random(n) * 999)
     kinds = [normal * 1e6, rng.poisson(3, n), cluster, np.exp(5 * normal), np.sort(normal) * 2**60]
-    X = np.stack([*kinds, -cluster, np.round(normal * 30) * 4096], axis=1).astype(dtype)
+    X = np.stack([*kinds, -cluster, np.round(normal * 3) * 4096], axis=1).astype(dtype)
     for reference in None, 2:
         options = {"per_class": True, "reference": reference}
         result = xfscore.mann_whitney(X, y, engine="numba", **options)

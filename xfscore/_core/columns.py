@@ -36,7 +36,7 @@ class Transposer(Protocol):
         """The stored entries of each column."""
 
     def load(self, span: slice) -> Compressed:
-        """Some columns as CSC. Each span starts where the one before stopped, or at 0."""
+        """Some columns as CSC. It may overwrite the load before, whose span this one follows."""
 
 
 class PortableTransposer:
@@ -89,8 +89,8 @@ def panel_width(X: Matrix, n_classes: int) -> int:
         width = min(width, _panel_entries(X) // n)
     if on_host and isinstance(X, Dense) and not X.by_column:
         # Whole lines of the cache, unless the panels of all threads would be much of X.
-        affordable = min(d // (_LOADS * get_num_threads()), _CACHE_LINE)
-        width = width - width % _CACHE_LINE if width > _CACHE_LINE else max(width, affordable)
+        width = max(width, min(d // (_LOADS * get_num_threads()), _CACHE_LINE))
+        width -= width % _CACHE_LINE if width > _CACHE_LINE else 0
     return max(width, 1)
 
 

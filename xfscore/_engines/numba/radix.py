@@ -35,6 +35,7 @@ _EXTRA_BITS = 8
 _AHEAD = 32
 
 _RECORDS, _BOUNDS = types.uint64[::1], types.int64[:, ::1]
+_SORTING = _BOUNDS, _RECORDS, types.uint32[::1], types.int64
 _called = numba.njit(error_model="numpy")
 
 
@@ -110,60 +111,101 @@ def _by_radix(records: Array, spare: Array, counts: Array, low: Any, top: int, b
 
 
 @_called
-def _sort(records: Array, spare: Array, counts: Array) -> None:
-    """Sorts by key, in time that is linear whatever the keys."""
+def _by_counting(records: Array, table: Array, low: Any, shift: int, n_classes: int) -> int:
+    """Counts the records by key and class, and writes fewer in their place. Returns how many.
+
+    The tag ``bit * K + code`` stands for 2^bit rows of a class.
+    """
+    table[:] = 0
+    for at in range(len(records)):
+        level = records[at] - low >> np.uint64(shift)
+        table[level * np.uint64(n_classes) + tag_of(records[at])] += _ONE
+    size = 0
+    for level in range(len(table) // n_classes):
+        for code in range(n_classes):
+            count = np.int64(table[level * n_classes + code])
+            if count == 0:
+                continue
+            # One row is split off, so that a record without a tie always stands for one row.
+            records[size] = level << 32 | code
+            size, count, tag = size + 1, count - 1, code
+            while count:
+                if count & 1:
+                    records[size] = level << 32 | tag
+                    size += 1
+                count, tag = count >> 1, tag + n_classes
+    return size
+
+
+@_called
+def _sort(records: Array, spare: Array, counts: Array, n_classes: int) -> int:
+    """Sorts by key, in time that is linear whatever the keys. Returns how many records are left.
+
+    If the tags are the codes of ``n_classes``, few distinct keys are counted instead.
+    """
     n = len(records)
     if n <= _SHORT:
         if n > 1:
             _by_insertion(records, n * n)
-        return
+        return n
     low = high = first = np.uint32(key_of(records[0]))
     varying = np.uint32(0)
     for at in range(n):
         key = np.uint32(key_of(records[at]))
         low, high, varying = min(low, key), max(high, key), np.uint32(varying | key ^ first)
     if low == high:
-        return
-    top, origin = _bit_length(high - low), np.uint64(low) << _HALF
-    bits = top - np.int64(trailing_zeros(varying))  # Small whole numbers have few.
+        return n
+    # The keys of small whole numbers end in many zeros.
+    top, bottom = _bit_length(high - low), np.int64(trailing_zeros(varying))
+    origin, cells = np.uint64(low) << _HALF, ((np.int64(high - low) >> bottom) + 1) * n_classes
+    if 0 < cells <= n:
+        return _by_counting(records, spare[:cells], origin, bottom + 32, n_classes)
     leading = _bit_length(n) + _EXTRA_BITS
-    if leading < bits:
+    if leading < top - bottom:
         _by_radix(records, spare, counts, origin, top + 32, leading)
         if _by_insertion(records, 2 * n):
-            return
-    _by_radix(records, spare, counts, origin, top + 32, bits)
+            return n
+    _by_radix(records, spare, counts, origin, top + 32, top - bottom)
+    return n
 
 
 @cache
 def sort_kernel() -> Callable[..., None]:
-    """Sorts the segments of values of 32 bits."""
+    """Sorts the segments of values of 32 bits. Those that shrink get new bounds."""
 
-    def sort_segments(records, bounds, spare, counts):  # type: ignore[no-untyped-def]
+    def sort_segments(records, bounds, spare, counts, n_classes):  # type: ignore[no-untyped-def]
         for column in range(len(bounds)):
             for side in (NEGATIVE, POSITIVE):
-                _sort(records[bounds[column, side] : bounds[column, side + 1]], spare, counts)
+                start, stop = bounds[column, side], bounds[column, side + 1]
+                size = _sort(records[start:stop], spare, counts, n_classes)
+                bounds[column, side + 1] = start + size
 
-    return compiled(sort_segments, (), _RECORDS, _BOUNDS, _RECORDS, types.uint32[::1])
+    return compiled(sort_segments, (), _RECORDS, *_SORTING)
 
 
 @_called
-def _sort_wide(records: Array, keys: Array, spare: Array, counts: Array) -> None:
+def _sort_wide(records: Array, keys: Array, spare: Array, counts: Array, n_classes: int) -> int:
     """Sorts by keys of 64 bits: by their leading 32, and where those are equal, by the others.
 
     The key of each record then becomes the position of the first in its tie.
     """
     n = len(records)
-    low = high = keys[0]
+    low, high, varying = keys[0], keys[0], np.uint64(0)
     for at in range(n):
-        low, high = min(low, keys[at]), max(high, keys[at])
+        low, high, varying = min(low, keys[at]), max(high, keys[at]), varying | keys[at] ^ keys[0]
     shift = np.uint64(max(_bit_length(high - low) - 32, 0))
     trailing = (_ONE << shift) - _ONE
+    if varying & trailing == 0:  # The leading bits are all that differs.
+        for at in range(n):
+            records[at] |= keys[at] - low >> shift << _HALF
+        return _sort(records, spare, counts, n_classes)
     for at in range(n):
         # The tag makes way for the position, and waits beside the key's trailing bits.
         key = keys[at] - low
         keys[at] = (key & trailing) << _HALF | tag_of(records[at])
         records[at] = key >> shift << _HALF | np.uint64(at)
-    _sort(records, spare, counts)
+    no_classes = np.int64(0)
+    _sort(records, spare, counts, no_classes)
     start = 0
     while start < n:
         stop, leading = start + 1, key_of(records[start])
@@ -172,28 +214,30 @@ def _sort_wide(records: Array, keys: Array, spare: Array, counts: Array) -> None
             records[stop] = keys[tag_of(records[stop])]
             stop += 1
         if stop - start > 1:
-            _sort(records[start:stop], spare, counts)
+            _sort(records[start:stop], spare, counts, no_classes)
         tie, previous = start, key_of(records[start])
         for at in range(start, stop):
             if key_of(records[at]) != previous:
                 tie, previous = at, key_of(records[at])
             records[at] = np.uint64(tie) << _HALF | tag_of(records[at])
         start = stop
+    return n
 
 
 @cache
 def wide_sort_kernel() -> Callable[..., None]:
     """Sorts the segments of values of 64 bits, whose keys lie in an array of their own."""
 
-    def sort_wide_segments(records, keys, bounds, spare, counts):  # type: ignore[no-untyped-def]
+    def sort_wide_segments(records, keys, bounds, spare, counts, n_classes):  # type: ignore[no-untyped-def]
         for column in range(len(bounds)):
             for side in (NEGATIVE, POSITIVE):
                 start, stop = bounds[column, side], bounds[column, side + 1]
                 if start < stop:
-                    _sort_wide(records[start:stop], keys[start:stop], spare, counts)
+                    own, own_keys = records[start:stop], keys[start:stop]
+                    size = _sort_wide(own, own_keys, spare, counts, n_classes)
+                    bounds[column, side + 1] = start + size
 
-    arguments = _RECORDS, _RECORDS, _BOUNDS, _RECORDS, types.uint32[::1]
-    return compiled(sort_wide_segments, (), *arguments)
+    return compiled(sort_wide_segments, (), _RECORDS, _RECORDS, *_SORTING)
 
 
 @_called

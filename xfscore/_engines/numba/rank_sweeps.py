@@ -24,7 +24,7 @@ _pair_terms = _called(pair_terms)
 
 
 class Tags(NamedTuple):
-    """What the tags stand for: rows, or without weights and a target, classes."""
+    """What the tags stand for: rows, or without weights and a target, 2^k rows of a class."""
 
     codes: Array
     weights: Array
@@ -150,10 +150,7 @@ def _in_one_pool(
 
             stop, tied = start, 0.0
             while stop < end and key_of(records[stop]) == key_of(records[start]):
-                if weighted or side == 1:
-                    tied += weights[tag_of(records[stop])]
-                stop += _ONE
-            tied = tied if weighted or side == 1 else np.float64(np.int64(stop - start))
+                tied, stop = tied + weights[tag_of(records[stop])], stop + _ONE
             above = later[offset + stop - _ONE] if weighted else total - below - tied
             rank = (below - above) / 2
             if not has_target:

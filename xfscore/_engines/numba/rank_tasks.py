@@ -30,6 +30,8 @@ class TaggedRows(NamedTuple):
     # The tag of each row, or -1 if it is skipped; and how many are not.
     of_row: np.ndarray
     n_counted: int
+    # K if those tags are the codes of the classes, and 0 if they are the numbers of the rows.
+    n_codes: int
     tags: rank_sweeps.Tags
     # The sum of the squares of the target's ranks.
     y_sum_r2: float
@@ -39,16 +41,20 @@ def prepare(rows: RankRows) -> RankRows:
     weights, n_classes = total_of(rows.weights), rows.n_classes
     if len(weights) + n_classes > _MOST_ROWS:
         raise ValueError('X has more rows than Numba ranks, 2^31. Pass engine="portable".')
-    if rows.weighted or rows.target is not None:
+    by_row = rows.weighted or rows.target is not None
+    if by_row:
         of_row, codes = np.arange(len(weights)), rows.codes
         parts, weight_of_tag = np.stack(rows.weights, axis=1, dtype=np.float64), weights
     else:
-        of_row, codes = rows.codes, np.arange(n_classes)
-        parts, weight_of_tag = np.ones((n_classes, 1)), np.ones(n_classes)
+        powers = 2.0 ** np.arange(int(rows.count().max()).bit_length())
+        of_row, codes = rows.codes, np.tile(np.arange(n_classes), len(powers))
+        weight_of_tag = powers.repeat(n_classes)
+        parts = weight_of_tag.reshape(-1, 1)
     class_parts = np.stack(rows.class_weights, axis=1, dtype=np.float64)
     tagged = TaggedRows(
         np.where(weights > 0, of_row, -1).astype(np.int32),
         np.count_nonzero(weights),
+        0 if by_row else n_classes,
         rank_sweeps.Tags(codes.astype(np.uint32), weight_of_tag, parts, class_parts, rows.weighted),
         0.0 if rows.target is None else sum_of_squares(rows.weights, rows.target),
     )
@@ -116,9 +122,9 @@ def _sorted_groups(X: Dense | Compressed, rows: TaggedRows) -> Iterator[tuple[sl
         if not make_records(*source, word(bits.infinity), gap, *filled):
             raise _Unsorted
         if is_wide:
-            radix.wide_sort_kernel()(records, keys, bounds, spare, counts)
+            radix.wide_sort_kernel()(records, keys, bounds, spare, counts, rows.n_codes)
         else:
-            radix.sort_kernel()(records, bounds, spare, counts)
+            radix.sort_kernel()(records, bounds, spare, counts, rows.n_codes)
         yield slice(start, stop), (rows.tags, records, bounds, missing, rows.n_counted, later)
 
 

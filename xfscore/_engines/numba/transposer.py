@@ -36,6 +36,9 @@ class Transposer:
             raise outside(X)
         # For each row, its first entry that has not been loaded.
         self.cursors = X.indptr[:-1].copy()
+        # Each load overwrites the one before, since fresh memory would have to be faulted in.
+        self.rows: np.ndarray = np.empty(0, np.int32)
+        self.data: np.ndarray = np.empty(0, X.data.dtype)
 
     def column_sizes(self) -> np.ndarray:
         return self.sizes.sum(axis=0)
@@ -46,7 +49,12 @@ class Transposer:
             self.cursors[:] = X.indptr[:-1]
         indptr = np.cumulative_sum(sizes.sum(axis=0), include_initial=True)
         places = indptr[:-1] + sizes.cumsum(axis=0) - sizes
-        rows, data = np.empty(indptr[-1], np.int32), np.empty(indptr[-1], X.data.dtype)
+        stored = indptr[-1]
+        if stored > len(self.rows):
+            self.rows = self.data = np.empty(0)  # Before their successors are made.
+            room = stored + stored // 32
+            self.rows, self.data = np.empty(room, np.int32), np.empty(room, X.data.dtype)
+        rows, data = self.rows[:stored], self.data[:stored]
         word = np.dtype(f"u{data.itemsize}")
         scatter = _scatter_kernel(X.indices.dtype, word)
 
@@ -99,6 +107,10 @@ def _scatter_kernel(index: np.dtype[Any], word: np.dtype[Any]) -> Callable[..., 
     def scatter(  # type: ignore[no-untyped-def]
         indptr, indices, data, cursors, first_row, first_column, ascending, places, rows, values
     ):
+        rows_ahead, values_ahead = (
+            np.int64(rows.ctypes.data) + 32,
+            np.int64(values.ctypes.data) + 32,
+        )
         for row in range(len(cursors)):
             ahead = np.int64(cursors[min(row + _AHEAD, len(cursors) - 1)])
             for line in range(0, 192, 64):
@@ -111,6 +123,8 @@ def _scatter_kernel(index: np.dtype[Any], word: np.dtype[Any]) -> Callable[..., 
                     to = np.uint64(places[column])
                     rows[to], values[to] = first_row + row, data[at]
                     places[column] += 1
+                    simd.prefetch(rows_ahead + np.int64(to) * 4)
+                    simd.prefetch(values_ahead + np.int64(to) * values.itemsize)
                 elif ascending:
                     break
                 at += np.uint64(1)
