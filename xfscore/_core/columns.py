@@ -204,7 +204,7 @@ def unrounded(X: Matrix, panel: slice, part: Matrix) -> Matrix:
         return part
     for column in np.flatnonzero(np.fmax(np.fmax.reduce(view), -np.fmin.reduce(view)) >= 2**53):
         if (exact := X.integers(panel.start + int(column))) is not None:
-            view = view.copy("F") if view is part.view else view
+            view = np.array(view, order="F") if view is part.view else view
             levels = np.unique(exact, return_inverse=True)[1]
             view[:, column] = np.where(np.isnan(view[:, column]), np.nan, levels)
     return part._replace(view=view)

@@ -41,7 +41,7 @@ class SortingReduction(Reduction):
     def prepare(self, batch: Batch, rows: Rows) -> RankRows:
         prepared = RankRows.of(rows)
         if prepared.weighted:
-            _check_range(prepared.count())
+            _check_range(prepared.class_sizes())
         return prepared
 
     def panel_width(self, X: Dense | Compressed, n_classes: int) -> int:
@@ -90,7 +90,7 @@ class RankReduction(SortingReduction):
         return self._counted(sorting.reduce_sparse(X, rows, lambda e: self._sums(e, rows)), rows)
 
     def _counted(self, sums: RankSums, rows: RankRows) -> RankSums:
-        return sums if self.omit else sums._replace(count=rows.count())
+        return sums if self.omit else sums._replace(count=rows.class_sizes())
 
     def _sums(self, entries: Entries, rows: RankRows) -> RankSums:
         entries, n_classes = entries.picked(entries.order()), rows.n_classes

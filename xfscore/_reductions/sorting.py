@@ -66,13 +66,14 @@ class RankRows(NamedTuple):
         totals = [sum_by_class(part[None, :], codes, rows.n_classes)[:, 0] for part in parts]
         return cls(codes, rows.n_classes, rows.weights is not None, parts, totals)
 
-    def count(self) -> Array:
+    def class_sizes(self) -> Array:
         """The weight of each class, as (K, 1)."""
         return total_of(self.class_weights)[:, None]
 
 
 def _exact_parts(weights: Array) -> list[Array]:
-    xp, parts = namespace(weights), []
+    xp = namespace(weights)
+    parts: list[Array] = []
     while len(parts) < _MOST_PARTS - 1 and 0 < (size := float(xp.sum(xp.abs(weights)))) < np.inf:
         # Adding a large number rounds to a grid on which all sums up to that size lie.
         parts.append((weights + 4 * size) - 4 * size)
@@ -188,7 +189,8 @@ class Entries(NamedTuple):
 
 def reduce_dense(X: Dense, rows: RankRows, reduce: Callable[[Entries], Sums]) -> Sums:
     """The sums of X, from a function that gives those of some columns' entries."""
-    (n, d), view, xp = X.shape, in_memory(X).view, X.place.xp
+    (n, d), xp = X.shape, X.place.xp
+    view: Array = in_memory(X).view
 
     def entries(span: slice) -> Entries:
         values = sortable(xp.permute_dims(view[:, span], (1, 0)))

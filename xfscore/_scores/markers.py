@@ -4,7 +4,6 @@ from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
 from math import prod
-from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -117,7 +116,7 @@ def markers(
     0     a    left  1.0   8.0          0.67
     1     b   right  1.0   4.0          0.33
     """
-    if top is not None and (isinstance(top, bool) or not isinstance(top, Integral) or top < 1):
+    if top is not None and (not isinstance(top, int | np.integer) or top < 1):
         raise ValueError(f"top={top!r} must be a positive integer, or None to keep all features.")
     if isinstance(names, str):
         raise TypeError(f"names={names!r} is one value. Pass a name for each feature.")
@@ -177,7 +176,7 @@ def _with_totals(
     data: columns.ColumnSummary, rows: Rows, log1p: bool, sums: RankSums, X: Matrix
 ) -> _MarkerSums:
     X, xp = in_memory(X) if isinstance(X, Dense) else canonical(X), X.place.xp
-    values = X.view if isinstance(X, Dense) else X.data
+    values: Array = X.view if isinstance(X, Dense) else X.data
 
     def total_of(entries: Array, omit: bool = data.omit) -> Array:
         matrix = X._replace(view=entries) if isinstance(X, Dense) else X._replace(data=entries)

@@ -50,7 +50,7 @@ def tag_of(record: Any) -> Any:
 
 
 @inlined
-def _bit_length(value: Any) -> int:
+def _bit_length(value: Any) -> Any:
     return 64 - np.int64(leading_zeros(np.uint64(value)))
 
 
@@ -280,8 +280,8 @@ def _has_no_negative_or_nan(values: Array, sign: Any, infinity: Any) -> bool:
 
 
 @_called
-def _make_positive_records(values: Array, tags: Array, records: Array) -> int:
-    """The same in half the time, for 32 bits that are neither negative nor NaN."""
+def _make_positive_records(values: Array, tags: Array, records: Array) -> Any:
+    """The same with less work, for 32 bits that are neither negative nor NaN."""
     back = np.uint64(len(records) - 1)
     for at in range(len(values)):
         records[back] = np.uint64(values[at]) << _HALF | np.uint32(tags[at])

@@ -46,14 +46,14 @@ def prepare(rows: RankRows) -> RankRows:
         of_row, codes = np.arange(len(weights)), rows.codes
         parts, weight_of_tag = np.stack(rows.weights, axis=1, dtype=np.float64), weights
     else:
-        powers = 2.0 ** np.arange(int(rows.count().max()).bit_length())
+        powers: Any = 2.0 ** np.arange(int(rows.class_sizes().max()).bit_length())
         of_row, codes = rows.codes, np.tile(np.arange(n_classes), len(powers))
         weight_of_tag = powers.repeat(n_classes)
         parts = weight_of_tag.reshape(-1, 1)
     class_parts = np.stack(rows.class_weights, axis=1, dtype=np.float64)
     tagged = TaggedRows(
         np.where(weights > 0, of_row, -1).astype(np.int32),
-        np.count_nonzero(weights),
+        int(np.count_nonzero(weights)),
         0 if by_row else n_classes,
         rank_sweeps.Tags(codes.astype(np.uint32), weight_of_tag, parts, class_parts, rows.weighted),
         0.0 if rows.target is None else sum_of_squares(rows.weights, rows.target),
@@ -69,7 +69,7 @@ class _Bits(NamedTuple):
     infinity: int
 
     @classmethod
-    def of(cls, values: np.ndarray) -> "_Bits":
+    def of(cls, values: Any) -> "_Bits":
         dtype, size = values.dtype, values.itemsize
         words = values if dtype.kind == "b" else values.view(f"u{size}")
         # Narrow values go to the top of the word, where their sign bit is the word's.
@@ -166,7 +166,7 @@ def reduce(
 
     if isinstance(reduction, RankProductReduction):
         return RankProducts(*map(by_class, (count, rank_sum, sum_r2, y_sum_r2)))
-    count = by_class(count) if reduction.omit else rows.count()
+    count = by_class(count) if reduction.omit else rows.class_sizes()
     return RankSums(count, *map(by_class, (rank_sum, sum_r2, sum_r3)))
 
 
