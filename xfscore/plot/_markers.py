@@ -103,7 +103,8 @@ def _numbered(values: list[Any]) -> tuple[dict[Any, int], np.ndarray]:
 
 def _best(rows: np.ndarray, columns: np.ndarray, auc: np.ndarray, top: int) -> list[list[int]]:
     """For each class, those of its best features that no class before it has."""
-    groups, taken = [], set()
+    groups = []
+    taken: set[int] = set()
     for row in np.unique(rows):
         (own,) = np.nonzero((rows == row) & (auc > 0.5))
         best = dict.fromkeys(columns[own[np.argsort(-auc[own], stable=True)[:top]]].tolist())
