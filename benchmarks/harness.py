@@ -68,12 +68,15 @@ def _once(call: Callable[[], object], device: str) -> float:
 
 
 def side_by_side(calls: Calls, device: str = "cpu", budget: float = 0.5) -> dict[str, float]:
-    """The least seconds of each warm call. One that takes over three seconds is timed once.
+    """The least seconds of each warm call. One that takes over three seconds is run twice only.
 
     The calls take three turns each, so that a drift of the machine reaches them all. The least time
     spares the calls that allocate much the stalls of a virtual machine's first touch of memory.
     """
     first = {name: _once(call, device) for name, call in calls.items()}
+    # A slow first call may have been compiling, as Numba does in xfscore and in several peers.
+    for name in [name for name, took in first.items() if took > 3]:
+        first[name] = min(first[name], _once(calls[name], device))
     times = {name: [took] if took > 3 else [] for name, took in first.items()}
     for name in 3 * [name for name in calls if not times[name]]:
         # The OpenMP and BLAS threads of the call before spin for a while, and would take a core.

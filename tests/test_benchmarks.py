@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from benchmarks import __main__ as runner
-from benchmarks import dense, error_rates, records, sweep
+from benchmarks import dense, error_rates, harness, records, sweep
 from benchmarks.harness import MissingPeer, Setting, Workload
 
 
@@ -84,6 +84,17 @@ def test_a_workload_without_its_peer_is_skipped_and_keeps_its_rows(run, capsys):
 def test_a_wrong_import_is_not_taken_for_a_missing_peer(run):
     with pytest.raises(ModuleNotFoundError):
         run("one", {"a": lambda _: importlib.import_module("xfscore._no_such")})
+
+
+def test_the_time_to_compile_is_not_taken_for_that_of_a_call(monkeypatch):
+    clock, durations = SimpleNamespace(now=0), iter([20])
+
+    def call():
+        clock.now += next(durations, 1)
+
+    fake = SimpleNamespace(perf_counter=lambda: clock.now, sleep=lambda seconds: None)
+    monkeypatch.setattr(harness, "time", fake)
+    assert harness.seconds(call) == 1
 
 
 def test_the_runner_writes_ratios_targets_and_hardware(tmp_path):
