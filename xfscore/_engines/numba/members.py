@@ -21,7 +21,7 @@ from xfscore._engines.numba.compiler import compiled, reading
 from xfscore._engines.numba.simd import LANES, VECTOR_BYTES, load, multiply_add, splat, store, where
 
 # The bytes of a tile, and the rows by which a prefetch runs ahead.
-TILE_BYTES, AHEAD = 1 << 20, 24
+TILE_BYTES, AHEAD = 1 << 18, 24
 # Memberships that are listed at a time, and the most columns of a task, which may be copied.
 _LISTED, _MOST_COLUMNS = 1 << 22, 256
 
