@@ -18,7 +18,7 @@ endif
 PYTEST = -m pytest -n logical --maxprocesses 8 --dist worksteal
 LOWEST = build/lowest
 
-.PHONY: demo test test-gpu test-download test-lowest test-install lint docs bench bench-gpu
+.PHONY: demo test test-slow test-gpu test-download test-lowest test-install lint docs bench bench-gpu
 .NOTPARALLEL:
 
 demo: $(call extras,sklearn)
@@ -26,6 +26,9 @@ demo: $(call extras,sklearn)
 
 test: $(call extras,test)
 	$(PY) $(PYTEST) $(ARGS)
+
+test-slow: $(call extras,test)
+	$(PY) $(PYTEST) -m slow $(ARGS)
 
 test-gpu: $(call extras,test cupy)
 	$(PY) $(PYTEST) -m gpu $(ARGS)

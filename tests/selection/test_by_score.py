@@ -241,3 +241,9 @@ def test_targets_take_turns():
     assert len(xfscore.mrmr(X, targets, 5, score_func=score_func)) == 5
     with pytest.raises(ValueError, match="one target"):
         SelectByValidation(score_func=score_func).fit(X, targets)
+
+
+def test_a_class_of_weight_zero_has_no_row_and_no_label():
+    X, y = np.arange(18.0).reshape(9, 2), np.arange(9) % 3
+    selector = SelectByScore(partial(xfscore.auc, per_class=True), k=1)
+    assert list(selector.fit(X, y, sample_weight=y != 1).ranked_scores().classes) == [0, 2]

@@ -154,7 +154,9 @@ class Selector(SelectorMixin, BaseEstimator):
                 self._check_finite(X)
             self._passes_nan = True
         has_rows = scores.values.ndim == 2 and not isinstance(y, str)
-        self._scored_classes = _score_funcs.classes_of(self.score_func, y) if has_rows else None
+        self._scored_classes = (
+            _score_funcs.classes_of(self.score_func, y, sample_weight) if has_rows else None
+        )
         return scores
 
     @contextmanager

@@ -50,11 +50,16 @@ def is_by_class(score_func: Any) -> bool:
 
 
 @np.errstate(all="ignore")
-def classes_of(score_func: Any, y: Any) -> list[Any] | None:
+def classes_of(score_func: Any, y: Any, sample_weight: Any) -> list[Any] | None:
     if not is_by_class(score_func):
         return None
     ignored = targets.read_label(option(score_func, "ignore_index"), "ignore_index")
-    return labels.factors(vectors.flat(vectors.with_shape(y)), HOST, ignored, None).classes
+    sample_weight = option(score_func, "sample_weight") if sample_weight is None else sample_weight
+    kept = None
+    if sample_weight is not None:
+        weights = vectors.flat(vectors.with_shape(sample_weight))
+        kept = vectors.numbers(weights, HOST, "sample_weight") > 0
+    return labels.factors(vectors.flat(vectors.with_shape(y)), HOST, ignored, kept).classes
 
 
 def read_scores(result: Any, n_features: int) -> Scores:
