@@ -15,6 +15,7 @@ GROUPS = {
         "means",
         "sparse",
         "ranks",
+        "bins",
         "chunked",
         "layers",
         "selection",
