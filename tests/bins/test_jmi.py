@@ -31,6 +31,7 @@ def test_the_picks(backend, layout, nan_policy):
     assert to_host(picks).tolist() == exact.jmi(X, y, 4, **options)
 
 
+@pytest.mark.slow
 @ENGINES
 @pytest.mark.parametrize("seed", range(3))
 def test_few_levels_and_many(engine, seed):

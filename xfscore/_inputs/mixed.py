@@ -80,7 +80,7 @@ def _in_memory(
 
 
 def _holds_booleans(X: Dense | Compressed) -> bool:
-    values = X.data if isinstance(X, Compressed) else X.view
+    values: Any = X.data if isinstance(X, Compressed) else X.view
     if values is None and isinstance(X, Dense):
         _, values = next(X.blocks(slice(0, 1), slice(0, X.shape[1]), 1), (None, [np.empty(0)]))
     return str((values[0] if isinstance(values, list) else values).dtype).endswith("bool")
@@ -118,7 +118,7 @@ def _columns(X: Any) -> _Columns | None:
 def _array_columns(X: Any) -> _Columns | None:
     """Arrays and nested lists of text, dates or objects."""
     if not isinstance(X, np.ndarray):
-        first = X[0] if len(X) else None
+        first: Any = X[0] if len(X) else None
         if hasattr(first, "shape") and getattr(first.dtype, "kind", "f") in "biuf":
             return None
         try:

@@ -20,8 +20,8 @@ from xfscore._core.threads import spans
 from xfscore._reductions.bins import BinRows
 from xfscore._reductions.sorting import picked, sortable, sparse_entries, total_of
 
-# Entries that the host sorts at a time.
-_HOST_ENTRIES = 1 << 18
+# Entries that the host sorts at a time: bare, and with weights, which take many temporaries.
+_HOST_ENTRIES, _WEIGHTED_ENTRIES = 3 << 19, 1 << 17
 # Columns with fewer edges than this share a table of counts, however they differ.
 _FEW_EDGES = 32
 
@@ -99,7 +99,8 @@ def _sorted_columns(X: Dense | Compressed, rows: BinRows) -> Iterator[tuple[np.n
         return
     (n, d), xp = X.shape, X.place.xp
     assert X.view is not None
-    for span in spans(d, max(_HOST_ENTRIES // n, 1) if xp is np else d):
+    entries_at_a_time = _HOST_ENTRIES if rows.weights is None else _WEIGHTED_ENTRIES
+    for span in spans(d, max(entries_at_a_time // n, 1) if xp is np else d):
         values, columns = sortable(X.view[:, span].T), np.arange(span.start, span.stop)
         if rows.weights is not None:
             yield columns, _sort_weighted(values, rows.pooled.weights)

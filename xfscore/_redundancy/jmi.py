@@ -98,7 +98,8 @@ def jmi(
 
 def _pick(data: BinnedSummary, k: int) -> list[int]:
     merit = to_host(mutual_info_of(data)).astype(np.float64)
-    is_left, picks = ~np.isnan(merit), []
+    is_left = ~np.isnan(merit)
+    picks: list[int] = []
     while len(picks) < k and is_left.any():
         if picks:
             with_last = to_host(_joint_information(data, picks[-1]))

@@ -12,22 +12,28 @@ from xfscore._core.compressed import canonical
 from xfscore._core.matrix import Compressed, Dense
 from xfscore._core.rows import Rows
 from xfscore._core.threads import run_all, spans
+from xfscore._engines.numba import simd
 from xfscore._engines.numba.arguments import TASK_ENTRIES
 from xfscore._engines.numba.compiler import compiled, inlined, reading
+from xfscore._engines.numba.transposer import Transposer
 from xfscore._reductions.bins import BinCounts, BinReduction, BinRows, row_blocks
+
+__all__ = ["Transposer", "reduce"]
 
 # Rows that go through each step together, and stay in the first-level cache.
 _CHUNK = 512
 # Up to this many edges, comparing a vector of values with all is quicker than to bisect.
 _COMPARED_EDGES = 96
 # Entries of a block that is converted.
-_BLOCK_ENTRIES = 1 << 17
+_BLOCK_ENTRIES = 1 << 19
 # Into how many tasks the rows are cut at most. It is fixed, so that weights add up in one order.
 _MOST_TASKS = 8
 # Rows of at least so many bytes are counted row by row.
 _LONG_ROW = 8
 # Bytes of counts that stay in the first-level cache.
 _CACHED_BYTES = 1 << 15
+# Rows by which the prefetch runs ahead.
+_AHEAD = 4
 _NO_WEIGHTS, _NO_ORDER = np.empty(0), np.empty(0, np.int64)
 
 
@@ -87,7 +93,7 @@ def _reduce_sparse(reduction: BinReduction, X: Compressed, rows: BinRows) -> Bin
     def of_stored(codes: np.ndarray, weights: np.ndarray) -> np.ndarray:
         counts = np.zeros((rows.n_classes, X.shape[1], reduction.n_bins))
         indptr, weights = X.indptr.astype(np.int64), weights.astype(np.float64, copy=False)
-        for span in spans(len(X.data), 8 * _BLOCK_ENTRIES):
+        for span in spans(len(X.data), _BLOCK_ENTRIES):
             values, edges = _in_kernel_dtype(*reduction.comparable(X.data[span]))
             ends = indptr[1:].clip(span.start, span.stop) - span.start
             entries = np.ascontiguousarray(values), X.indices[span].astype(np.int64), ends, X.by_row
@@ -166,10 +172,18 @@ def _byte_kernel() -> Callable[..., None]:
     def count_bytes(X, first, codes, order, counts):  # type: ignore[no-untyped-def]
         (n, d), skipped, n_bins = X.shape, len(counts) - 1, np.uint64(counts.shape[2])
         flat, last = counts.reshape(-1), counts.shape[2] - 2
-        bin_of = np.minimum(np.maximum(np.arange(256) - first, 0), last).astype(np.uint8)
+        bin_of = np.empty(256, np.uint8)
+        for value in range(256):
+            bin_of[value] = min(max(value - first, 0), last)
         for position in range(n):
             i = np.uint64(order[position] if len(order) else position)
             code = codes[i] if 0 <= codes[i] < skipped else skipped
+            if len(order):  # The processor cannot guess which row comes next.
+                ahead = (
+                    np.int64(X.ctypes.data) + order[min(position + _AHEAD, n - 1)] * X.strides[0]
+                )
+                for offset in range(0, d, 64):
+                    simd.prefetch(ahead + offset)
             cell = np.uint64(code * d) * n_bins
             for j in range(np.uint64(d)):
                 flat[cell + bin_of[X[i, j]]] += np.uint32(1)
