@@ -15,7 +15,7 @@ from tests.backends import engines_used, on
 from xfscore._core.arrays import Array
 from xfscore._reductions.base import Reduction
 from xfscore._scores.contrast import Contrast
-from xfscore._scores.record import score
+from xfscore._scores.decorator import score
 from xfscore.selection import SelectByScore
 
 

@@ -29,7 +29,7 @@ def read(
     is_frame = lazy.is_frame(X)
     X = X.to_frame() if is_frame and X.ndim == 1 else X
     y, sample_weight = lazy.fetched(y), lazy.fetched(sample_weight)
-    shape = (np.nan, len(X.columns)) if is_frame else X.shape
+    shape: Any = (np.nan, len(X.columns)) if is_frame else X.shape
     if isnan(shape[0]):  # Each strip is then compared with y.
         shape = (0 if y is None else y.shape[0] if hasattr(y, "shape") else len(y), *shape[1:])
     batch = read_batch(np.broadcast_to(0.0, shape), y, sample_weight)

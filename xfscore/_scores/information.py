@@ -12,7 +12,8 @@ from xfscore._scores import pvalues
 from xfscore._scores.binned_call import BinnedCall
 from xfscore._scores.classes import SCALE_WEIGHTS
 from xfscore._scores.count_tables import Tables
-from xfscore._scores.record import Call, score
+from xfscore._scores.decorator import score
+from xfscore._scores.record import Call
 from xfscore._scores.results import TestResult
 
 _score_of_bins = score(BinReduction, target="classes or continuous", reads_input=True)

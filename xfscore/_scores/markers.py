@@ -22,10 +22,10 @@ from xfscore._reductions.base import Fault
 from xfscore._reductions.moments import MomentReduction
 from xfscore._reductions.ranks import RankReduction, RankSums
 from xfscore._scores import columns, pvalues
+from xfscore._scores.calls import check_classes
 from xfscore._scores.contrast import Contrast
 from xfscore._scores.docstrings import filled_in
 from xfscore._scores.ranks import RankedPair, check_weights, mann_whitney, reduction_for
-from xfscore._scores.record import check_classes
 from xfscore._scores.summary import NO_ROWS
 from xfscore._state.checks import refusal
 from xfscore._state.settings import NanPolicy, Settings

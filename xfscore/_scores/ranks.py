@@ -11,8 +11,8 @@ from xfscore._scores import pvalues
 from xfscore._scores.classes import SCALE_WEIGHTS
 from xfscore._scores.columns import ColumnSummary
 from xfscore._scores.contrast import Contrast
+from xfscore._scores.decorator import score
 from xfscore._scores.groups import n_groups
-from xfscore._scores.record import score
 from xfscore._scores.regression import PERFECT
 from xfscore._scores.results import TestResult
 

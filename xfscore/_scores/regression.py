@@ -4,7 +4,7 @@ from xfscore._core.arithmetic import safe_denominator
 from xfscore._core.arrays import Array, namespace, replace_where
 from xfscore._reductions.comoments import ComomentReduction, Comoments
 from xfscore._scores import pvalues
-from xfscore._scores.record import score
+from xfscore._scores.decorator import score
 from xfscore._scores.results import TestResult
 from xfscore._scores.summary import Summary
 

@@ -10,8 +10,8 @@ from xfscore._core.choices import check_choice
 from xfscore._reductions.counts import CountReduction, Counts
 from xfscore._scores.contingency import Tables, log_ratio
 from xfscore._scores.contrast import Contrast
+from xfscore._scores.decorator import score
 from xfscore._scores.groups import n_groups
-from xfscore._scores.record import score
 from xfscore._scores.summary import Summary
 
 Reduce: TypeAlias = Literal["max", "sum", "weighted"] | None

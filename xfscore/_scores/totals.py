@@ -6,9 +6,11 @@ from xfscore._core.arithmetic import safe_denominator, sum_over_groups
 from xfscore._core.arrays import Array, namespace
 from xfscore._reductions.counts import CountReduction, Counts
 from xfscore._scores import pvalues
+from xfscore._scores.calls import in_one_call
 from xfscore._scores.contrast import Contrast
+from xfscore._scores.decorator import score
 from xfscore._scores.groups import deviations, n_groups
-from xfscore._scores.record import Score, in_one_call, score
+from xfscore._scores.record import Score
 from xfscore._scores.results import TestResult
 from xfscore._scores.summary import Summary
 from xfscore._state.settings import Settings

@@ -8,8 +8,8 @@ from xfscore._reductions.base import map_fields
 from xfscore._reductions.moments import MomentReduction, Moments
 from xfscore._scores import pvalues
 from xfscore._scores.contrast import Contrast
+from xfscore._scores.decorator import score
 from xfscore._scores.groups import check_weights, ratio, sample_variance
-from xfscore._scores.record import score
 from xfscore._scores.results import TestResult
 from xfscore._scores.summary import Summary
 

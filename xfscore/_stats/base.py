@@ -13,7 +13,8 @@ from xfscore._inputs.targets import TargetKind
 from xfscore._reductions.base import Reduction
 from xfscore._scores import per_target as many
 from xfscore._scores import summary
-from xfscore._scores.record import SCORES, Score, ScoreFunction, finish
+from xfscore._scores.calls import finish
+from xfscore._scores.record import SCORES, Score, ScoreFunction
 from xfscore._scores.results import present
 from xfscore._state import state as states
 from xfscore._state.distributed import all_reduce
