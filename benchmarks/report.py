@@ -30,9 +30,10 @@ JOBS = {
         "mann_whitney, 50000 x 1000, K=20",
     ],
     "Marker table": ["markers, CSR 5%, 100000 x 5000, K=20"],
+    "Mutual information": ["mutual_info, float32, 500000 x 100, K=2"],
+    "Ranking a mixed table": ["rank, pandas, 1000000 x 30 of six kinds, K=2"],
     "Many targets": [
         "per_target, fisher_score, 16 label sets, K=256, 200000 x 512 int16, beside SNR",
-        "per_target, r_regression, 100 targets, 20000 x 2000",
     ],
     "Permutation test": ["permutation_test, f_classif, 999 shuffles, 200 x 20000"],
     "mRMR": ["mrmr, 20,000 x 2000, k = 50, 200 redundant"],
@@ -43,7 +44,9 @@ JOBS = {
 }
 WORST_LOSSES = 4
 # Calls that are no peers: xfscore used in another way, or a part of the work that gives a scale.
-BASELINE = "xfscore|loop|one call|one concept|on a tenth|read once|sweep|product|the data alone"
+BASELINE = (
+    "xfscore|loop|one call|calls of|one concept|on a tenth|read once|sweep|product|the data alone"
+)
 
 
 def figure(value):
@@ -153,20 +156,23 @@ def picture(results):
     contested = results.dropna(subset="peer_ratio")
     jobs = {names[0]: job for job, names in JOBS.items() if names[0] in contested.index}
     shown = contested.loc[list(jobs)].sort_values("peer_ratio")
-    drawing = Figure(figsize=(8, 0.9 + 0.25 * len(shown)), layout="constrained")
+    drawing = Figure(figsize=(8, 0.6 + 0.22 * len(shown)), layout="constrained")
     axes = drawing.subplots()
     colors = ["#3b75af" if ratio >= 1 else "#d1603d" for ratio in shown.peer_ratio]
     axes.barh(shown.index.map(jobs), shown.peer_ratio - 1, left=1, color=colors, height=0.7)
-    for position, row in enumerate(shown.itertuples()):
-        label = f" {times(row.peer_ratio)} {row.peer_call.partition(' (')[0]}"
-        axes.text(max(row.peer_ratio, 1), position, label, va="center", parse_math=False)
-    ticks = [0.1, 0.2, 0.5, 1, 2, 5, 10, 20, 50, 100]
+    for position, ratio in enumerate(shown.peer_ratio):
+        axes.text(max(ratio, 1), position, f" {times(ratio)}", va="center")
+    peers = axes.secondary_yaxis("right")
+    peers.set_ticks(range(len(shown)), [call.partition(" (")[0] for call in shown.peer_call])
+    peers.tick_params(length=0, labelcolor="#555555")
+    peers.spines["right"].set_visible(False)
+    ticks = [0.1, 0.3, 1, 3, 10, 30, 100, 300, 1000]
     axes.set_xscale("log")
     axes.set_xticks(ticks, [f"{tick:g}x" for tick in ticks])
     axes.xaxis.set_minor_locator(NullLocator())
     axes.set_xlim(0.9 * min([1, *shown.peer_ratio]), 3 * max([1, *shown.peer_ratio]))
     axes.axvline(1, color="black", linewidth=0.8)
-    axes.set_xlabel(f"Speed-up over the fastest peer. {'; '.join(shown.hardware.unique())}")
+    axes.set_xlabel(f"Speed-up over the fastest peer (right)\n{'; '.join(shown.hardware.unique())}")
     axes.spines[["top", "right", "left"]].set_visible(False)
     axes.tick_params(left=False)
     axes.margins(y=0.02)
