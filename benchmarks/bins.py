@@ -1,7 +1,6 @@
-"""The scores of bins, `rank` and `jmi`. polars-ds and fast-select come with the ``peers`` extra."""
+"""The scores of bins, `rank` and `jmi`."""
 
 from functools import lru_cache, partial
-from importlib.util import find_spec
 
 import numpy as np
 import pandas as pd
@@ -17,16 +16,9 @@ SHARE, POLARS_SHARE, PICKS = 50, 5, 50
 SKLEARN = f"mutual_info_classif (from 1/{SHARE} of the columns)"
 POLARS_DS = f"polars-ds info_value (from 1/{POLARS_SHARE} of the columns)"
 FAST_SELECT = "fast-select"
-LOOP = "qcut, crosstab and chi2_contingency (from one column of each kind)"
+LOOP = "pandas and SciPy (from one column of each kind)"
 CALLS = f"{PICKS} calls of mutual_info"
 FACTORS = {SKLEARN: SHARE, POLARS_DS: POLARS_SHARE, LOOP: 5, CALLS: PICKS}
-MISSING = {
-    peer
-    for peer, module in [(POLARS_DS, "polars_ds"), (FAST_SELECT, "fast_select")]
-    if find_spec(module) is None
-}
-if MISSING:
-    print("polars-ds or fast-select is not installed, and is skipped: pip install 'xfscore[peers]'")
 
 
 @lru_cache(maxsize=1)
@@ -45,32 +37,30 @@ def part(X, share):
 
 
 def beside_polars_ds(setting):
-    X, y = data(setting, 500_000, 100)
-    calls = {"xfscore": partial(xfscore.mutual_info, X, y)}
-    if POLARS_DS not in MISSING:
-        from polars_ds import info_value
+    from polars_ds import info_value
 
-        table = pl.DataFrame(part(X, POLARS_SHARE))
-        values = [info_value(name, "y", n_bins=16).alias(name) for name in table.columns]
-        calls[POLARS_DS] = partial(table.with_columns(y=y).select, values)
-    return calls
+    X, y = data(setting, 500_000, 100)
+    table = pl.DataFrame(part(X, POLARS_SHARE))
+    values = [info_value(name, "y", n_bins=16).alias(name) for name in table.columns]
+    return {
+        "xfscore": partial(xfscore.mutual_info, X, y),
+        POLARS_DS: partial(table.with_columns(y=y).select, values),
+    }
 
 
 def of_levels(setting):
+    from fast_select import calculate_mi_single_pair
+
     X, y = data(setting, 500_000, 100, 16)
-    calls = {
+    # fast-select is quickest with contiguous columns, and labels of their dtype.
+    columns, labels = np.ascontiguousarray(X.T), y.astype(np.uint8)
+    return {
         "xfscore": partial(xfscore.mutual_info, X, y),
         SKLEARN: partial(mutual_info_classif, part(X, SHARE), y, discrete_features=True),
-    }
-    if FAST_SELECT not in MISSING:
-        from fast_select import calculate_mi_single_pair
-
-        # It is quickest with contiguous columns, and labels of their dtype.
-        columns, labels = np.ascontiguousarray(X.T), y.astype(np.uint8)
-        calls[FAST_SELECT] = lambda: [
+        FAST_SELECT: lambda: [
             calculate_mi_single_pair(column, labels, backend="cpu") for column in columns
-        ]
-    return calls
+        ],
+    }
 
 
 def beside_neighbours(setting, n, d):
@@ -118,7 +108,7 @@ def of_jmi(setting, levels):
 
 
 def workload(name, build, targets):
-    return Workload(name, build, {k: v for k, v in targets.items() if k not in MISSING}, FACTORS)
+    return Workload(name, build, targets, FACTORS)
 
 
 WORKLOADS = [
