@@ -15,6 +15,7 @@ CONTENTS = {
     "Start": ["self", "scores", "examples", "Overview and limits <../README>"],
     "Guide": [
         "inputs",
+        "bins",
         "markers",
         "text",
         "streaming",
