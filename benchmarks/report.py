@@ -32,11 +32,6 @@ JOBS = {
     "Marker table": ["markers, CSR 5%, 100000 x 5000, K=20"],
     "Mutual information": ["mutual_info, float32, 500000 x 100, K=2"],
     "Ranking a mixed table": ["rank, pandas, 1000000 x 30 of six kinds, K=2"],
-    "Mutual information": [
-        "mutual_info, float32, 500000 x 100, K=2",
-        "mutual_info, 16 levels in uint8, 500000 x 100, K=2",
-    ],
-    "Ranking a mixed table": ["rank, pandas, 1000000 x 30 of six kinds, K=2"],
     "Many targets": [
         "per_target, fisher_score, 16 label sets, K=256, 200000 x 512 int16, beside SNR",
     ],
