@@ -18,6 +18,7 @@ CONTENTS = {
         "bins",
         "markers",
         "text",
+        "targets",
         "streaming",
         "selection",
         "layers",
