@@ -102,7 +102,7 @@ def table(results):
 
 def headline(results):
     contested, lost = results.peer_ratio.count(), losses(results)
-    text = f"It is ahead of the fastest peer in {contested - len(lost)} of {contested} workloads."
+    text = f"xfscore leads the fastest peer in {contested - len(lost)} of {contested} workloads."
     if len(lost):
         worst = lost.iloc[0]
         text += (
@@ -114,7 +114,7 @@ def headline(results):
 
 def targets(calls):
     met = (calls.ratio >= calls.target).sum()
-    return f"It meets {met} of the {calls.target.count()} targets that the workloads set."
+    return f"xfscore meets {met} of the {calls.target.count()} targets that the workloads set."
 
 
 def machines(calls, draws):
