@@ -1,6 +1,6 @@
 """Arithmetic that formulas and reductions share."""
 
-from math import prod
+from math import isfinite, prod
 
 import numpy as np
 
@@ -21,6 +21,12 @@ def sum_over_groups(values: Array) -> Array:
     """The sum along axis 0. NumPy's ``sum`` would take twice as long over a few values."""
     xp = namespace(values)
     return np.add.reduce(values) if xp is np else xp.sum(values, axis=0)
+
+
+def has_finite_sum(values: Array) -> bool:
+    """A quick test that no value is NaN or infinite. It also fails where their sum overflows."""
+    xp = namespace(values)
+    return isfinite(np.add.reduce(values, None) if xp is np else xp.sum(values))
 
 
 def serial_product(a: np.ndarray, b: np.ndarray) -> np.ndarray:

@@ -27,7 +27,7 @@ def cut(d: int, width: int) -> list[slice]:
 
 def cached_width(n_classes: int, d: int) -> int:
     """The columns whose sums stay in the host's cache; all d if two panels would not pay."""
-    width = max(CACHED_CELLS // n_classes, 128)
+    width = max(CACHED_CELLS // n_classes, 64)
     return width if d >= 2 * width else d
 
 

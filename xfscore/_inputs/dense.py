@@ -38,6 +38,8 @@ def _as_matrix(X: Array, lead: int) -> Dense:
         X = converted(X) if convert else X
         X = X if X.shape == (n, d) else xp.reshape(X, (n, d))
         return Dense((n, d), place, X, by_column=_has_strided_rows(X))
+    if (len(shape), lead) == (2, 1) and not (convert or _has_strided_rows(X)):
+        return Dense((n, d), place, X)
 
     flat_rows = _flattens_in_place(shape[:lead], strides[:lead])
     flat_columns, positions = _flattens_in_place(shape[lead:], strides[lead:]), None

@@ -1,11 +1,11 @@
 """From y and the weights of a batch to its `Rows`: which rows count, and in which class."""
 
-from math import isfinite
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import array_api_compat as compat
 import numpy as np
 
+from xfscore._core.arithmetic import has_finite_sum
 from xfscore._core.arrays import HOST, Array, namespace, replace_where, to_host, to_host_together
 from xfscore._core.rows import Rows
 from xfscore._inputs import (
@@ -162,7 +162,7 @@ def _continuous(
         kept = wanted if kept is None else kept & wanted
     # The sum is the quicker test, but it may overflow.
     counted = target if kept is None else replace_where(target, ~kept, 0.0)
-    if not isfinite(xp.sum(counted)) and not xp.all(is_fine := xp.isfinite(counted)):
+    if not has_finite_sum(counted) and not xp.all(is_fine := xp.isfinite(counted)):
         raise ValueError(
             f"y is NaN, null or infinite in row {to_host(is_fine).argmin()}. Drop the rows "
             "without a target, or give them a sample_weight of 0."

@@ -6,10 +6,9 @@ the shift and the sum of z together keep the digits that a large offset would ta
 
 from abc import abstractmethod
 from collections.abc import Callable
-from math import isfinite
 from typing import ClassVar, NamedTuple
 
-from xfscore._core.arithmetic import at_heaviest
+from xfscore._core.arithmetic import at_heaviest, has_finite_sum
 from xfscore._core.arrays import Array, namespace, place_of, sum_of_others
 from xfscore._core.matrix import Compressed, Dense
 from xfscore._core.rows import Rows
@@ -146,7 +145,6 @@ class ShiftedReduction(Reduction):
         return xp.all(xp.isfinite(getattr(sums, self.probe)), axis=0)
 
     def find_fault(self, sums: Sums, nan_policy: str) -> Fault | None:
-        xp = namespace(sums.count)
-        if nan_policy == "propagate" or isfinite(xp.sum(getattr(sums, self.probe))):
+        if nan_policy == "propagate" or has_finite_sum(getattr(sums, self.probe)):
             return None
         return super().find_fault(sums, nan_policy)

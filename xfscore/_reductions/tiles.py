@@ -11,11 +11,11 @@ The work has three sizes:
 
 from collections.abc import Iterator
 from functools import partial
-from math import isfinite
 from typing import NamedTuple
 
 import numpy as np
 
+from xfscore._core.arithmetic import has_finite_sum
 from xfscore._core.arrays import Array, Place, is_floating, put_rows, take_rows, to_host, widened
 from xfscore._core.matrix import Dense
 from xfscore._core.panels import cut, keep_temporaries
@@ -102,7 +102,7 @@ def _by_products(reduction: ShiftedReduction, X: Array, rows: Rows) -> Sums | No
         count = count.repeat(X.shape[1], axis=1)
     sums = reduction.sum_products(members, count, widened(X).astype(np.float64), rows)
     # A skipped row that holds NaN or overflows shows here as well.
-    if sums is None or not isfinite(np.add.reduce(getattr(sums, reduction.probe), None)):
+    if sums is None or not has_finite_sum(getattr(sums, reduction.probe)):
         return None
     return None if np.count_nonzero(reduction.imprecise(sums)) else sums
 

@@ -97,7 +97,7 @@ def add_batch(state: State, batch: Batch) -> State:
         if engine == "triton" and deferred.is_possible(settings, state.deferred, batch):
             unchecked = deferred.add(settings, state.deferred, batch, engine)
             return state._replace(features=features, deferred=unchecked)
-        batch = batch._replace(features=features)
+        batch = batch if features is batch.features else batch._replace(features=features)
         if engine == "triton" and _sums_show_bad_y(settings, batch):
             return _add_unchecked_y(state, batch, engine)
         targets = settings.read_targets(batch, None if state.sums is None else state.y_offset)
