@@ -23,7 +23,9 @@ CALLS = {
 
 
 def run(code, **variables):
-    subprocess.run([sys.executable, "-c", code], env=os.environ | variables, check=True)
+    # With bytecode, as an installed package has.
+    environment = os.environ | {"PYTHONDONTWRITEBYTECODE": ""} | variables
+    subprocess.run([sys.executable, "-c", code], env=environment, check=True)
 
 
 def run_with_empty_cache(code):

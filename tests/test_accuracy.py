@@ -104,6 +104,7 @@ def test_hard_columns_in_a_sparse_matrix(name, form, engine):
     oracle.assert_close(name, oracle.function(name)(form(X), y, engine=engine), expected, len(y))
 
 
+@pytest.mark.slow
 @ENGINES
 @pytest.mark.parametrize("form", [np.asarray, sp.csr_array, sp.csc_array])
 @pytest.mark.parametrize("name", ["f_classif", "r_regression"])
@@ -114,6 +115,7 @@ def test_few_distinct_values_over_millions_of_rows(name, form, engine):
     data.check(name, oracle.function(name)(form(data.X), data.y, engine=engine))
 
 
+@pytest.mark.slow
 @ENGINES
 @pytest.mark.parametrize("form", [np.asarray, sp.csc_array])
 @pytest.mark.parametrize("name", [*KINDS, "chi_square"])
@@ -132,6 +134,7 @@ def test_equal_fractional_weights_over_millions_of_rows(name, form, engine):
     oracle.assert_close(name, result, expected[data.columns], len(weights))
 
 
+@pytest.mark.slow
 @ENGINES
 @pytest.mark.parametrize("form", [sp.csr_array, sp.csc_array])
 @pytest.mark.parametrize("name", ["f_classif", "r_regression"])
@@ -253,6 +256,7 @@ def test_hard_columns_without_float64(backend, name):
     oracle.assert_close(name, result, oracle.two_pass(name, X, y), len(y), 1e-4)
 
 
+@pytest.mark.slow
 @WITH_FLOAT64
 @pytest.mark.parametrize("name", oracle.SCORES)
 def test_counts_far_past_two_to_the_31(backend, name):
@@ -349,6 +353,7 @@ def test_the_two_references_agree(name):
     oracle.assert_close(name, oracle.two_pass(name, X, y, weights), expected, 60, 1e-10)
 
 
+@pytest.mark.slow
 def test_the_published_comparison_runs():
     _, _, ours, theirs = zip(*accuracy.measure(rows=30, many_rows=6000), strict=True)
     assert np.max(ours) < 1e-9

@@ -67,6 +67,7 @@ def beside(peer):
     return lambda setting: {"xfscore": list, peer: list}
 
 
+@pytest.mark.slow
 def test_a_run_replaces_only_what_it_measured(run):
     run("one", {"a": beside("old"), "b": beside("old"), "gone": beside("old")})
     run("two", {"c": beside("old")})

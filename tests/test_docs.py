@@ -60,6 +60,7 @@ def anchors_of(page):
     return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", list(filter(code_of, PAGES)), ids=lambda page: page.name)
 def test_a_page_runs_from_top_to_bottom(page, tmp_path):
     (tmp_path / "page.py").write_text(code_of(page) + "print('\\nThe end.')\n", "utf-8")

@@ -8,6 +8,7 @@ from benchmarks import cuda, tune_cuda
 from benchmarks.harness import Setting
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:Sparse (CSR tensor support|invariant checks)")
 @pytest.mark.parametrize("workload", cuda.WORKLOADS, ids=lambda workload: workload.name)
 def test_a_workload_runs_and_its_peers_compute_the_same(workload):

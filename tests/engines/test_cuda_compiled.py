@@ -34,6 +34,7 @@ CASES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("capability", [75, 90])
 def test_each_kernel_compiles_once_with_wide_loads_and_no_spills(capability):
     printed = subprocess.run(

@@ -68,6 +68,7 @@ def test_a_fork_in_the_middle_of_an_import():
     assert run(FORKING) == ["numba 0", "scipy.special 0", "True"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "setup",
     [

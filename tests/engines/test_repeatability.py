@@ -36,6 +36,7 @@ def bits(result):
     return np.array(result).tobytes()
 
 
+@pytest.mark.slow
 @SHAPES
 @pytest.mark.parametrize("name", KINDS)
 @pytest.mark.parametrize("form", FORMS)

@@ -36,6 +36,7 @@ def test_large_inputs(backend, n, d, classes, order):
     check(backend, "f_classif", sample(n, d, classes), order)
 
 
+@pytest.mark.slow
 @on(lambda backend: backend.library == "numpy")
 @pytest.mark.parametrize("name", KINDS)
 @pytest.mark.parametrize(("n", "d"), [(150_001, 9), (4099, 523)])

@@ -32,6 +32,7 @@ INTEGERS = ["int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uin
 SIZES = pytest.mark.parametrize(("n", "d"), [(40, 7), (70_001, 19), (301, 4100)])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", ["bool", *INTEGERS, "float16", "float32", "float64"])
 def test_every_dtype_is_read_over_its_whole_range(backend, dtype):
     rng, y = np.random.default_rng(0), np.arange(30) % 3
@@ -47,6 +48,7 @@ def test_every_dtype_is_read_over_its_whole_range(backend, dtype):
         oracle.assert_exact("f_classif", result, X, y, backend.tolerance)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", ["uint8", "int64", "float16", "float32"])
 def test_long_rows_of_other_dtypes(dtype):
     data = sample(2003, 601, high=255)

@@ -11,6 +11,7 @@ def main_of(script):
     return runpy.run_path(str(Path(__file__).parents[2] / "docs" / "examples" / script))["main"]
 
 
+@pytest.mark.slow
 def test_pruning_by_score_keeps_the_accuracy_that_random_pruning_loses():
     accuracy = main_of("prune_channels.py")(networks=2)
     ours = accuracy["Fisher score"]
@@ -20,6 +21,7 @@ def test_pruning_by_score_keeps_the_accuracy_that_random_pruning_loses():
     assert ours[16] == pytest.approx(accuracy["weight norm"][16], abs=0.08)
 
 
+@pytest.mark.slow
 def test_the_loss_raises_held_out_fscores_at_the_same_accuracy():
     plain, ours = main_of("train_with_fscore_loss.py")(networks=2).values()
     assert ours["F-score"] > 2 * plain["F-score"]

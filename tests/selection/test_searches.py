@@ -117,6 +117,7 @@ def test_a_tie_goes_to_fewer_features(search, size):
     assert search(estimator=DummyClassifier()).fit(X, y).n_features_ == size
 
 
+@pytest.mark.slow
 @each_search
 def test_workers_and_sparsity_change_nothing(search):
     expected = search(cv=3, random_state=0).fit(X, y)
@@ -159,6 +160,7 @@ def test_groups_are_routed_through_nested_validation():
     assert [split_scores(fitted).shape[1] for fitted in result["estimator"]] == [3, 3]
 
 
+@pytest.mark.slow
 @each_search
 def test_noise_scores_near_chance(search):
     at_fifty, best = [], []
@@ -235,6 +237,7 @@ def test_refusals(search, error, message):
         search.fit(X, y)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "most_error"), [("validation", 0.17), ("forest", 0.17)])
 def test_madelon(shared_data, name, most_error):
     kept, accuracy = selection_accuracy.madelon(selection_accuracy.models()[name], shared_data)

@@ -338,6 +338,7 @@ def client():
         yield client
 
 
+@pytest.mark.slow
 def test_on_a_cluster_of_two_processes(client, tmp_path):
     def logged(chunk, block_id):
         with open(tmp_path / "reads", "a") as log:

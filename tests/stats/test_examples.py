@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pytest
 from sklearn.datasets import load_digits
 
 from tests import oracle
@@ -26,6 +27,7 @@ def run(*arguments, **environment):
     return done.stdout.splitlines()
 
 
+@pytest.mark.slow
 def test_data_parallel_scoring(tmp_path):
     # The processes meet through files, since torch's TCP store listens on every interface.
     loopback = "lo0" if sys.platform == "darwin" else "lo"
@@ -49,6 +51,7 @@ def test_data_parallel_scoring(tmp_path):
     assert best.endswith(str([divmod(pixel, 8) for pixel in (-expected).argsort()[:3].tolist()]))
 
 
+@pytest.mark.slow
 def test_dask_finds_the_planted_markers():
     *types, summary = run(EXAMPLES / "dask_markers.py")
     assert [line.partition(", F")[0] for line in types] == [

@@ -36,6 +36,7 @@ def is_waiting(stats):
     return stats._state.queue is not None
 
 
+@pytest.mark.slow
 @on_sparse
 @each_kind
 @pytest.mark.parametrize("options", [False, True])

@@ -330,6 +330,7 @@ def test_memory_does_not_grow_with_the_batches():
     assert traced_peak(stream, 200) < 1.2 * traced_peak(stream, 20)
 
 
+@pytest.mark.slow
 def test_memory_does_not_grow_with_a_memory_map(tmp_path):
     X = np.memmap(tmp_path / "X", np.uint8, "w+", shape=(2_700_000, 256))
     y = np.arange(len(X)) % 2

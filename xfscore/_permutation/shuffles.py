@@ -117,7 +117,10 @@ def count_arrangements(y: Labels, most: int) -> int | None:
     return total
 
 
-def at_random(y: Labels, rng: np.random.Generator, count: int, block: int) -> Iterator[np.ndarray]:
+# The type is quoted, since NumPy imports its module only when that is first named.
+def at_random(
+    y: Labels, rng: "np.random.Generator", count: int, block: int
+) -> Iterator[np.ndarray]:
     """Blocks of shuffles, each of shape (at most ``block``, n). They do not depend on ``block``."""
     n, by_stratum = len(y.codes), y.strata.argsort(kind="stable")
     for start in range(0, count, block):
