@@ -27,6 +27,8 @@ _FEWEST_ENTRIES, _MOST_ENTRIES = 1 << 16, 1 << 20
 _DEVICE_PANELS = 256
 # Columns of float32 in a line of the cache.
 _CACHE_LINE = 16
+# Entries that are transposed at a time, and stay in the cache meanwhile.
+_TRANSPOSED_ENTRIES = 1 << 14
 
 
 class Transposer(Protocol):
@@ -85,6 +87,8 @@ def panel_width(X: Matrix, n_classes: int) -> int:
     """How many whole columns to take at a time. A sparse panel may be cut further."""
     (n, d), on_host = X.shape, X.place.xp is np
     width = (CACHED_CELLS if on_host else _panel_entries(X)) // n_classes
+    if _entries(X) < 2 * _FEWEST_ENTRIES:  # Threads would mostly wait for each other.
+        return max(width, 1)
     if isinstance(X, Dense):
         width = min(width, _panel_entries(X) // n)
     if on_host and isinstance(X, Dense) and not X.by_column:
@@ -192,6 +196,20 @@ def in_memory(X: Dense) -> Dense:
     for rows, block in blocks:
         view = _written(view, rows, joined(block), n)
     return Dense(X.shape, X.place, view, by_column=X.by_column)
+
+
+def is_by_column(view: np.ndarray) -> bool:
+    return view.flags.f_contiguous or abs(view.strides[0]) == view.itemsize
+
+
+def by_column(view: np.ndarray) -> np.ndarray:
+    """The matrix with contiguous columns, which is a copy if it had none."""
+    if is_by_column(view):
+        return view
+    (n, d), copy = view.shape, np.empty(view.shape, view.dtype, order="F")
+    for span in spans(n, max(_TRANSPOSED_ENTRIES // d, 64)):
+        copy[span] = view[span]
+    return copy
 
 
 def unrounded(X: Matrix, panel: slice, part: Matrix) -> Matrix:

@@ -12,6 +12,8 @@ _MANY_TARGETS = 128
 
 def at(values: Array, positions: Array) -> Array:
     """The entries of an array, flattened in C order, at positions of any shape."""
+    if isinstance(values, np.ndarray):
+        return values.reshape(-1)[positions]
     xp = place_of(values).xp
     flat = take_rows(xp.reshape(values, (-1,)), xp.reshape(positions, (-1,)))
     return xp.reshape(flat, positions.shape)

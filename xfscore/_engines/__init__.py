@@ -20,6 +20,7 @@ from typing import Any, Literal, TypeAlias, get_args
 
 import numpy as np
 
+from xfscore._core import columns
 from xfscore._core.arrays import Array, copied, put_rows, to_host, writable
 from xfscore._core.columns import PortableTransposer, Transposer
 from xfscore._core.extras import imported
@@ -108,6 +109,20 @@ def prepare(engine: Engine, reduction: Reduction, batch: Batch, rows: Rows) -> A
 def transposer(engine: Engine, reduction: Reduction, X: Compressed) -> Transposer:
     """What copies the columns of a CSR matrix to CSC."""
     return (_optional("Transposer", engine, reduction, X) or PortableTransposer)(X)
+
+
+def by_column(engine: Engine, X: Dense | Compressed) -> Dense | Compressed:
+    """A panel that is to be read more than once: with contiguous columns, if NumPy holds it."""
+    if not isinstance(X, Dense) or X.place.xp is not np:
+        return X
+    X = columns.in_memory(X)
+    module = imported(f"{numba.__name__}.dense_transposer") if engine == "numba" else columns
+    return X._replace(view=module.by_column(X.view), by_column=True)
+
+
+def near_quantiles(engine: Engine) -> Any:
+    """What the engine has to spare the sort of a whole column, if anything; see `edges`."""
+    return imported(f"{numba.__name__}.quantiles").near_quantiles if engine == "numba" else None
 
 
 def reduce(

@@ -7,9 +7,9 @@ quantile then lies just below edge j or just above it, so only those ties need t
 An edge is the largest value of the bin below it. Arrays have a row for each column of X.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -24,6 +24,16 @@ from xfscore._reductions.sorting import picked, sortable, sparse_entries, total_
 _HOST_ENTRIES, _WEIGHTED_ENTRIES = 3 << 19, 1 << 17
 # Columns with fewer edges than this share a table of counts, however they differ.
 _FEW_EDGES = 32
+# Picking the entries near the quantiles beats a sort for a column that is at least so long, and has
+# at most so many bins, if most entries of a sample of this size differ.
+_LONG_COLUMN, _FEW_BINS, _SAMPLE = 3 << 16, 64, 256
+
+# What an engine may offer. From a contiguous column, a finite central value and ``bins``, it picks
+# the ties that hold the quantiles, the tie below each and the highest one; and maybe others, but no
+# NaN. It gives the picks in order, and for each how many entries below it were not picked.
+NearQuantiles: TypeAlias = Callable[[np.ndarray, float, int], tuple[np.ndarray, np.ndarray]]
+# Some columns, their edges one after the other, and how many each has.
+_Group: TypeAlias = tuple[np.ndarray, Array, np.ndarray]
 
 
 class Edges(NamedTuple):
@@ -35,9 +45,7 @@ class Edges(NamedTuple):
 
     def runs(self) -> list[slice]:
         """Runs of columns with about as many edges, so that none widens the counts of others."""
-        octaves = np.frexp(np.maximum(self.sizes, _FEW_EDGES - 1))[1]
-        cuts = [0, *(np.flatnonzero(np.diff(octaves)) + 1).tolist(), len(octaves)]
-        return [slice(*pair) for pair in pairwise(cuts)]
+        return _runs(np.frexp(np.maximum(self.sizes, _FEW_EDGES - 1))[1])
 
     def table(self, columns: slice) -> Array:
         """The edges of some columns as `BinReduction` takes them."""
@@ -72,17 +80,69 @@ class _Sorted(NamedTuple):
         return positions if self.cumulative is None else picked(self.cumulative, positions)
 
 
-def find_edges(X: Dense | Compressed, rows: BinRows, bins: int, is_levels: np.ndarray) -> Edges:
+def find_edges(
+    X: Dense | Compressed,
+    rows: BinRows,
+    bins: int,
+    is_levels: np.ndarray,
+    near_quantiles: NearQuantiles | None = None,
+) -> Edges:
     """The edges of a panel of whole columns, which has a view or is CSC."""
     starts, sizes = np.zeros((2, X.shape[1]), np.int64)
     values, stored = [], 0
+    is_long = _LONG_COLUMN <= X.shape[0] < 2**32 and bins <= _FEW_BINS and rows.weights is None
+    if near_quantiles and is_long and isinstance(X, Dense):
+        groups = _of_long_columns(X, rows, bins, is_levels, near_quantiles)
+    else:
+        groups = _by_sorting(X, rows, bins, is_levels)
+    for columns, edges, n_edges in groups:
+        sizes[columns], starts[columns] = n_edges, stored + n_edges.cumsum() - n_edges
+        values.append(edges)
+        stored += edges.shape[0]
+    return Edges(values[0] if len(values) == 1 else X.place.xp.concat(values), starts, sizes)
+
+
+def _by_sorting(
+    X: Dense | Compressed, rows: BinRows, bins: int, is_levels: np.ndarray
+) -> Iterator[_Group]:
     for columns, ordered in _sorted_columns(X, rows):
         for chosen, edges, n_edges in _edges_of(ordered, bins, is_levels[columns]):
-            sizes[columns[chosen]] = n_edges
-            starts[columns[chosen]] = stored + n_edges.cumsum() - n_edges
-            values.append(edges)
-            stored += edges.shape[0]
-    return Edges(values[0] if len(values) == 1 else X.place.xp.concat(values), starts, sizes)
+            yield columns[chosen], edges, n_edges
+
+
+def _of_long_columns(
+    X: Dense, rows: BinRows, bins: int, is_levels: np.ndarray, near_quantiles: NearQuantiles
+) -> Iterator[_Group]:
+    view: Array = X.view
+    step = max(len(view if rows.kept is None else rows.kept) // _SAMPLE, 1)
+    sample = _sort(sortable(view[::step] if rows.kept is None else view[rows.kept[::step]]).T)
+    ends_tie = _ends_tie(sample)
+    is_spread = ~is_levels & (np.count_nonzero(ends_tie, axis=1) > 0.75 * _SAMPLE)
+    for j in np.flatnonzero(is_spread):
+        distinct = sample.values[j, :-1][ends_tie[j]]
+        column = sortable(view[:, j] if rows.kept is None else view[:, j][rows.kept])
+        centre = float(distinct[len(distinct) // 2])
+        picks, skipped = near_quantiles(np.ascontiguousarray(column), centre, bins)
+        # The entries that were skipped go to the weight of the next pick.
+        cumulative = np.arange(len(picks) + 1)
+        cumulative[1:] += skipped
+        ordered = _Sorted(picks[None, :], np.array([[len(picks)]]), cumulative[None, :])
+        yield np.array([j]), *_listed(*_quantile_edges(ordered, bins))
+    for run in _runs(is_spread):
+        if not is_spread[run.start]:
+            for columns, edges, n_edges in _by_sorting(X.columns(run), rows, bins, is_levels[run]):
+                yield run.start + columns, edges, n_edges
+
+
+def _runs(values: np.ndarray) -> list[slice]:
+    """The runs of equal neighbours."""
+    cuts = [0, *(np.flatnonzero(np.diff(values)) + 1).tolist(), len(values)]
+    return [slice(*pair) for pair in pairwise(cuts)]
+
+
+def _listed(candidates: Array, is_edge: Array) -> tuple[Array, np.ndarray]:
+    """The edges one after the other, and how many each column has."""
+    return candidates[is_edge], to_host(namespace(is_edge).count_nonzero(is_edge, axis=1))
 
 
 def _largest(like: Array) -> Array:
@@ -137,10 +197,8 @@ def _sort_weighted(values: Array, weights: list[Array]) -> _Sorted:
     return _Sorted(picked(values, order), size, sum(running[1:], running[0]))
 
 
-def _edges_of(
-    ordered: _Sorted, bins: int, is_levels: np.ndarray
-) -> Iterator[tuple[np.ndarray, Array, np.ndarray]]:
-    """Some of the columns, their edges one after the other, and how many each has."""
+def _edges_of(ordered: _Sorted, bins: int, is_levels: np.ndarray) -> Iterator[_Group]:
+    """The columns that get a bin for each value, and those that are cut at their quantiles."""
     xp, by_value = namespace(ordered.values), is_levels | (bins >= ordered.values.shape[1])
     unsure = np.flatnonzero(~by_value)
     if len(unsure):
@@ -152,10 +210,9 @@ def _edges_of(
             continue
         own = ordered.take(columns)
         if by_value[columns[0]]:
-            candidates, is_edge = own.values[:, :-1], _ends_tie(own)
+            yield columns, *_listed(own.values[:, :-1], _ends_tie(own))
         else:
-            candidates, is_edge = _quantile_edges(own, bins)
-        yield columns, candidates[is_edge], to_host(xp.count_nonzero(is_edge, axis=1))
+            yield columns, *_listed(*_quantile_edges(own, bins))
 
 
 def _shows_many_values(ordered: _Sorted, bins: int) -> Array:

@@ -5,17 +5,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from xfscore._core.arrays import Array, namespace, take_rows
+from xfscore._core.arrays import Array, place_of, take_rows
 from xfscore._core.extras import imported
 from xfscore._core.many_rows import ManyRows
 from xfscore._core.matrix import Compressed, Dense
 from xfscore._core.rows import Rows
 from xfscore._reductions import sorting
 from xfscore._reductions.base import Reduction, Sums
+from xfscore._reductions.midranks import Midranks
 from xfscore._reductions.products import has_products, members, row_weights, sum_products
 from xfscore._reductions.rank_products import RankProductReduction, RankProducts
 from xfscore._reductions.ranks import RankReduction, RankSums
-from xfscore._reductions.sorting import Around, Entries, RankRows, Runs, picked, total_of
+from xfscore._reductions.sorting import Entries, RankRows
 
 # The most entries of a left matrix for sparse X, which is held for all rows at once.
 _LEFT_ENTRIES = 1 << 25
@@ -26,7 +27,8 @@ class _Ranked(NamedTuple):
     values: Array
     sum_r2: Array
     sum_r3: Array
-    has_nan: Array
+    # NaN for a column that has some, and otherwise 0.
+    nan_or_zero: Array
 
 
 def is_possible(reduction: Reduction, X: Dense | Compressed, rows: ManyRows) -> bool:
@@ -53,10 +55,10 @@ def reduce(reduction: Reduction, X: Dense | Compressed, rows: ManyRows) -> Sums 
         y = xp.stack([rows.of_target(target).target for target in range(rows.n_targets)]).T
         weighted = row_weights(rows) * y
         ranked, _ = _products(X, rows, lambda span: weighted[span, :])
-    if reduction.omit and xp.any(ranked.has_nan > 0):
+    if reduction.omit and xp.any(xp.isnan(ranked.nan_or_zero)):
         return None
     zeros = place.zeros(rows.n_classes, X.shape[1])
-    products = xp.where(ranked.has_nan > 0, xp.nan, ranked.values)
+    products = ranked.values + ranked.nan_or_zero
     if rows.values is not None:
         count, y_sum_r2 = xp.sum(row_weights(rows)), xp.sum(weighted * y, axis=0)[:, None]
         return RankProducts(zeros + count, products, zeros + ranked.sum_r2, zeros + y_sum_r2)
@@ -105,13 +107,6 @@ def _products(
 
 def _midranks(entries: Entries) -> _Ranked:
     """With the entries in their given order, on the first axis."""
-    xp, order = namespace(entries.values), entries.order()
-    in_order = entries.picked(order)
-    around = Around.of(in_order.weights, Runs.of(in_order.values))
-    rank = around.rank()
-    sum_r2, sum_r3 = sorting.rank_moments(total_of(in_order.weights) * rank, around)
-    if xp is np:
-        np.put_along_axis(ranks := np.empty_like(rank), order, rank, axis=1)
-    else:
-        ranks = picked(rank, xp.argsort(order, axis=1, stable=False))
-    return _Ranked(ranks.T, sum_r2, sum_r3, xp.astype(entries.has_nan, rank.dtype)[None, :])
+    ranks, zeros = Midranks.of(entries.values, entries.weights), place_of(entries.values).zeros
+    sums = ranks.sum_r2(), ranks.sum_r3(), entries.flagged(zeros(entries.values.shape[0]))
+    return _Ranked(ranks.of_entries().T, *(field[None, :] for field in sums))

@@ -5,14 +5,23 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from xfscore._core.arrays import HOST, Array, namespace, place_of, take_rows, to_host
+from xfscore._core.arrays import HOST, Array, namespace, place_of, to_host
 from xfscore._core.compressed import canonical
 from xfscore._core.matrix import Compressed, Dense
 from xfscore._core.rows import Rows
 from xfscore._inputs import Batch, vectors
 from xfscore._reductions import sorting
+from xfscore._reductions.midranks import Midranks, sum_of_row_products
 from xfscore._reductions.ranks import SortingReduction
-from xfscore._reductions.sorting import Around, Entries, RankRows, Runs, picked, total_of
+from xfscore._reductions.sorting import (
+    Around,
+    Entries,
+    RankRows,
+    Runs,
+    picked,
+    sort_with_order,
+    total_of,
+)
 
 
 class RankProducts(NamedTuple):
@@ -30,62 +39,60 @@ class RankProductReduction(SortingReduction):
     fields = RankProducts
 
     def prepare(self, batch: Batch, rows: Rows) -> RankRows:
-        prepared = super().prepare(batch, rows)
-        y = _unrounded(batch, rows)
-        order = namespace(y).argsort(y, stable=False)
-        ties = Runs.of(take_rows(y, order)[None, :])
-        prepared = prepared._replace(target_order=order, target_ties=ties)
-        target = _target_ranks([part[None, :] for part in prepared.weights], prepared)
-        return prepared._replace(target=target[0, :])
+        prepared, y = super().prepare(batch, rows), _unrounded(batch, rows)[None, :]
+        ranks = Midranks.of(y, prepared.weights)
+        target, sum_r2 = ranks.of_entries()[0, :], ranks.sum_r2()[0]
+        if not self.omit:
+            return prepared._replace(target=target, target_sum_r2=sum_r2)
+        ordered, order = (
+            sort_with_order(y) if ranks.order is None else (ranks.aligned(y), ranks.order)
+        )
+        in_order = {"target_order": order[0, :], "target_ties": Runs.of(ordered)}
+        return prepared._replace(target=target, target_sum_r2=sum_r2, **in_order)
 
     def reduce_dense(self, X: Dense, rows: Any) -> RankProducts:
         def reduce(entries: Entries) -> RankProducts:
-            target = rows.target
-            if self.omit and entries.weights[0].ndim == 2:
-                target = _target_ranks(entries.weights, rows)
-            return self._sums(entries, target, sum_of_squares(entries.weights, target))
+            if not self.omit or entries.has_nan is None:
+                return _sums(entries, rows, rows.target)
+            target, weight = _target_ranks(entries.weights, rows), total_of(entries.weights)
+            count = namespace(weight).sum(weight, axis=1)
+            y_sum_r2 = sum_of_row_products(weight * target, target)
+            sums = _sums(entries._replace(has_nan=None), rows, target)
+            return sums._replace(count=count[None, :], y_sum_r2=y_sum_r2[None, :])
 
         return sorting.reduce_dense(X, rows, reduce)
 
     def reduce_sparse(self, X: Compressed, rows: Any) -> RankProducts:
-        place, xp = X.place, X.place.xp
-        y_sum_r2 = sum_of_squares(rows.weights, rows.target)
-        padded_target = xp.concat([rows.target, place.zeros(1)])
+        padded_target = X.place.xp.concat([rows.target, X.place.zeros(1)])
 
         def reduce(entries: Entries) -> RankProducts:
-            sums = self._sums(entries, picked(padded_target, entries.rows), y_sum_r2)
-            if not self.omit:
-                return sums
-            # y is ranked anew for each column with NaN, which takes all of its rows.
-            return sums._replace(cross=xp.where(entries.has_nan, xp.nan, sums.cross))
+            return _sums(entries, rows, picked(padded_target, entries.rows))
 
         sums = sorting.reduce_sparse(X, rows, reduce)
         if not self.omit:
             return sums
+        # y is ranked anew for each column with NaN, which takes all of its rows.
         for column in np.flatnonzero(np.isnan(to_host(sums.cross))).tolist():
             again = self.reduce_dense(_written_out(X, column), rows)
             for field, value in zip(sums, again, strict=True):
                 field[0, column] = value[0, 0]
         return sums
 
-    def _sums(self, entries: Entries, target: Array, y_sum_r2: Array) -> RankProducts:
-        xp, order = namespace(entries.values), entries.order()
-        is_sparse = entries.rows is not None
-        entries, target = entries.picked(order), picked(target, order)
-        weight = total_of(entries.weights)
-        rank = Around.of(entries.weights, Runs.of(entries.values)).rank()
-        count, sum_r2 = xp.sum(weight, axis=1), xp.sum(weight * rank * rank, axis=1)
-        if is_sparse:
-            # y's ranks add up to 0, so x's may be shifted. Then the absent rows add nothing.
-            is_absent = order == order.shape[1] - 1
-            rank = rank - xp.sum(xp.where(is_absent, rank, 0.0), axis=1, keepdims=True)
-        cross = self.flagged(xp.sum(weight * rank * target, axis=1), entries)
-        fields = count, cross, sum_r2, y_sum_r2 + xp.zeros_like(count)
-        return RankProducts(*(field[None, :] for field in fields))
 
-
-def sum_of_squares(weights: list[Array], ranks: Array) -> Array:
-    return namespace(ranks).sum(total_of(weights) * ranks * ranks, axis=-1)
+def _sums(entries: Entries, rows: RankRows, target: Array) -> RankProducts:
+    """``target`` has y's rank for each entry or row. The count and y's sum are of all rows."""
+    place, length = place_of(target), entries.values.shape[1]
+    xp, ranks = place.xp, Midranks.of(entries.values, entries.weights)
+    weighted = ranks.weighted
+    if entries.rows is not None:
+        # y's ranks add up to 0, so x's may be shifted. Then the absent rows, which are the last
+        # entry, add nothing.
+        is_absent = ranks.aligned(place.arange(length)) == length - 1
+        of_absent = xp.sum(xp.where(is_absent, ranks.rank, 0.0), axis=1, keepdims=True)
+        weighted = (ranks.rank - of_absent) * ranks.aligned(total_of(entries.weights))
+    cross = entries.flagged(sum_of_row_products(weighted, ranks.aligned(target)))[None, :]
+    zeros, sum_r2 = place.zeros(*cross.shape), ranks.sum_r2()[None, :]
+    return RankProducts(zeros + rows.class_sizes(), cross, sum_r2, zeros + rows.target_sum_r2)
 
 
 def _target_ranks(weights: list[Array], rows: RankRows) -> Array:

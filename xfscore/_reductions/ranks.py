@@ -11,16 +11,28 @@ entry of the class. So one sort of a column serves all pools, and nothing large 
 """
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 from xfscore._core import columns
+from xfscore._core.arithmetic import has_finite_sum
 from xfscore._core.arrays import Array, namespace
 from xfscore._core.matrix import Compressed, Dense
 from xfscore._core.rows import Rows
 from xfscore._inputs import Batch
 from xfscore._reductions import sorting
 from xfscore._reductions.base import Fault, Reduction, Sums
-from xfscore._reductions.sorting import Around, Entries, RankRows, Runs, sum_by_class, total_of
+from xfscore._reductions.midranks import Midranks
+from xfscore._reductions.sorting import (
+    Around,
+    Entries,
+    RankRows,
+    Runs,
+    picked,
+    sort_with_order,
+    sum_by_class,
+    total_of,
+)
 
 
 class RankSums(NamedTuple):
@@ -53,15 +65,10 @@ class SortingReduction(Reduction):
 
     def find_fault(self, sums: Sums, nan_policy: str) -> Fault | None:
         """Infinity is no fault: it has its place in the order."""
-        if nan_policy != "raise":
+        if nan_policy != "raise" or has_finite_sum(sums[1]):
             return None
         message = "X has NaN in {columns}. Pass nan_policy='omit' to leave NaN out, or replace it."
         return Fault.where(~self.is_finite(sums), message)
-
-    def flagged(self, values: Array, entries: Entries) -> Array:
-        """The values with NaN for the columns that have some, unless that is omitted."""
-        xp = namespace(values)
-        return values if self.omit else xp.where(entries.has_nan, xp.nan, values)
 
 
 def _check_range(count: Array) -> None:
@@ -84,35 +91,40 @@ class RankReduction(SortingReduction):
     fields = RankSums
 
     def reduce_dense(self, X: Dense, rows: Any) -> RankSums:
-        return self._counted(sorting.reduce_dense(X, rows, lambda e: self._sums(e, rows)), rows)
+        return self._with_count(sorting.reduce_dense(X, rows, partial(self._sums, rows)), rows)
 
     def reduce_sparse(self, X: Compressed, rows: Any) -> RankSums:
-        return self._counted(sorting.reduce_sparse(X, rows, lambda e: self._sums(e, rows)), rows)
+        return self._with_count(sorting.reduce_sparse(X, rows, partial(self._sums, rows)), rows)
 
-    def _counted(self, sums: RankSums, rows: RankRows) -> RankSums:
+    def _with_count(self, sums: RankSums, rows: RankRows) -> RankSums:
         return sums if self.omit else sums._replace(count=rows.class_sizes())
 
-    def _sums(self, entries: Entries, rows: RankRows) -> RankSums:
-        entries, n_classes = entries.picked(entries.order()), rows.n_classes
+    def _sums(self, rows: RankRows, entries: Entries) -> RankSums:
+        n_classes = rows.n_classes
         if self.reference is None:
             rank_sum, sum_r2, sum_r3 = _in_one_pool(entries, n_classes)
         else:
             rank_sum, sum_r2, sum_r3 = _in_pairs(entries, n_classes, self.reference)
-        count = sum_r2  # A placeholder of the right width, unless NaN is omitted.
-        if self.omit:
+        if not self.omit:  # The count is a placeholder of the right width.
+            return RankSums(sum_r2, entries.flagged(rank_sum), sum_r2, sum_r3)
+        if entries.has_nan is None:
+            count = rows.class_sizes() + namespace(rank_sum).zeros_like(rank_sum)
+        else:
             count = total_of([sum_by_class(w, entries.codes, n_classes) for w in entries.weights])
-        return RankSums(count, self.flagged(rank_sum, entries), sum_r2, sum_r3)
+        return RankSums(count, rank_sum, sum_r2, sum_r3)
 
 
 def _in_one_pool(entries: Entries, n_classes: int) -> tuple[Array, Array, Array]:
-    around = Around.of(entries.weights, Runs.of(entries.values))
-    weighted = total_of(entries.weights) * around.rank()
-    return sum_by_class(weighted, entries.codes, n_classes), *sorting.rank_moments(weighted, around)
+    ranks = Midranks.of(entries.values, entries.weights)
+    rank_sum = sum_by_class(ranks.weighted, ranks.aligned(entries.codes), n_classes)
+    return rank_sum, ranks.sum_r2()[None, :], ranks.sum_r3()[None, :]
 
 
 def _in_pairs(entries: Entries, n_classes: int, reference: int) -> tuple[Array, Array, Array]:
-    xp, ties = namespace(entries.values), Runs.of(entries.values)
-    parts = [xp.where(entries.codes == reference, part, 0) for part in entries.weights]
+    values, order = sort_with_order(entries.values)
+    codes, *weights = (picked(field, order) for field in (entries.codes, *entries.weights))
+    xp, ties = namespace(values), Runs.of(values)
+    parts = [xp.where(codes == reference, part, 0) for part in weights]
     base, base_weight = Around.of(parts, ties), total_of(parts)
     cubes = base_weight * base.tied * base.tied
     shared_r2 = xp.sum(base_weight * base.rank() ** 2, axis=1)
@@ -120,11 +132,12 @@ def _in_pairs(entries: Entries, n_classes: int, reference: int) -> tuple[Array, 
     cube_rank = Around.of([cubes], ties).rank()
 
     # By class, and within a class by value.
-    order = xp.argsort(xp.astype(entries.codes, xp.int32), axis=1, stable=True)
-    entries, cube_rank = entries.picked(order), sorting.picked(cube_rank, order)
-    base = Around(*(sorting.picked(field, order) for field in base))
-    codes, weight = entries.codes, total_of(entries.weights)
-    own = Around.of(entries.weights, Runs.of(codes, entries.values), within=Runs.of(codes))
+    narrow = xp.int16 if n_classes < 2**15 else xp.int32  # Which a radix sort takes.
+    order = xp.argsort(xp.astype(codes, narrow), axis=1, stable=True)
+    values, codes, cube_rank = (picked(field, order) for field in (values, codes, cube_rank))
+    base = Around(*(picked(field, order) for field in base))
+    weights = [picked(part, order) for part in weights]
+    own, weight = Around.of(weights, Runs.of(codes, values), Runs.of(codes)), total_of(weights)
 
     rank_sum, r2, r3 = (
         sum_by_class(weight * term, codes, n_classes) for term in pair_terms(own, base, cube_rank)

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from xfscore._core.arithmetic import sum_over_groups
 from xfscore._core.arrays import (
     Array,
     Place,
@@ -19,19 +20,22 @@ from xfscore._core.arrays import (
     is_tensor,
     namespace,
     place_of,
-    take_rows,
     to_host,
     widened,
 )
 from xfscore._core.columns import in_memory
 from xfscore._core.compressed import canonical
 from xfscore._core.matrix import Compressed, Dense
+from xfscore._core.panels import keep_temporaries
 from xfscore._core.rows import Rows
+from xfscore._core.search import at
 from xfscore._core.threads import spans
 from xfscore._reductions.base import Sums, map_fields, take_columns
 
 # Entries that the host sorts at a time, so that their many temporaries stay in its cache.
 _HOST_ENTRIES = 1 << 15
+# From this many entries, NumPy's sort of keys that hold their positions beats its argsort.
+_PACKED_ENTRIES = 1 << 11
 # Each part of the weights holds some 35 of their bits. What this many parts leave is rounded.
 _MOST_PARTS = 6
 
@@ -47,8 +51,10 @@ class RankRows(NamedTuple):
     weights: list[Array]
     # For each of those parts, its total in each class.
     class_weights: list[Array]
-    # For a continuous y: its centred midranks, the rows in its order, and its ties in that order.
+    # For a continuous y: its centred midranks, and the weighted sum of their squares.
     target: Array | None = None
+    target_sum_r2: Array = 0.0
+    # If NaN is omitted, so that y is ranked anew: the rows in its order, and its ties there.
     target_order: Array | None = None
     target_ties: "Runs | None" = None
     # What an engine's ``prepare`` has added for its kernels.
@@ -58,7 +64,7 @@ class RankRows(NamedTuple):
     def of(cls, rows: Rows) -> "RankRows":
         place = place_of(rows.codes)
         xp, counts = place.xp, (rows.codes >= 0) & (rows.codes < rows.n_classes)
-        codes = xp.astype(xp.where(counts, rows.codes, 0), place.index)
+        codes = xp.astype(xp.where(counts, rows.codes, 0), place.index, copy=False)
         if rows.weights is None:
             parts = [xp.astype(counts, place.index)]
         else:
@@ -84,7 +90,7 @@ def _exact_parts(weights: Array) -> list[Array]:
 def total_of(parts: list[Array]) -> Array:
     """The sum of the parts of some weights, as floats."""
     place = place_of(parts[0])
-    return place.xp.astype(sum(parts[1:], parts[0]), place.real, copy=False)
+    return place.put(sum(parts[1:], parts[0]), place.real)
 
 
 def sum_by_class(values: Array, codes: Array, n_classes: int) -> Array:
@@ -92,7 +98,11 @@ def sum_by_class(values: Array, codes: Array, n_classes: int) -> Array:
     place, width = place_of(values), values.shape[0]
     xp = place.xp
     if n_classes == 1:
-        return xp.sum(values, axis=1)[None, :]
+        return sum_over_groups(values.T)[None, :]
+    if xp is np:
+        cells = codes if width == 1 else codes + np.arange(0, width * n_classes, n_classes)[:, None]
+        sums = np.bincount(cells.reshape(-1), values.reshape(-1), width * n_classes)
+        return np.ascontiguousarray(sums.reshape(width, n_classes).T, values.dtype)
     if not has_scatter(values):
         by_class = [xp.sum(xp.where(codes == c, values, 0), axis=1) for c in range(n_classes)]
         return xp.stack(by_class)
@@ -105,10 +115,33 @@ def sum_by_class(values: Array, codes: Array, n_classes: int) -> Array:
 def picked(array: Array, positions: Array) -> Array:
     """The entries of each column at some positions. A 1-D array is shared by all columns."""
     xp = namespace(array)
-    if array.ndim == 2 and array.shape[0] > 1:
-        return xp.take_along_axis(array, positions, axis=1)
-    flat = take_rows(xp.reshape(array, (-1,)), xp.reshape(positions, (-1,)))
-    return xp.reshape(flat, positions.shape)
+    if array.ndim == 1 or array.shape[0] == 1:
+        return at(array, positions)
+    if xp is np and array.flags.c_contiguous:  # Twice as quick as take_along_axis.
+        return array.take(positions + np.arange(0, array.size, array.shape[1])[:, None])
+    return xp.take_along_axis(array, positions, axis=1)
+
+
+def sort_with_order(values: Array) -> tuple[Array, Array]:
+    """Each column in ascending order, and the positions that sort it. It must hold no NaN."""
+    xp, n = namespace(values), values.shape[1]
+    if xp is not np or values.size < _PACKED_ENTRIES:
+        order = xp.argsort(values, axis=1, stable=False)
+        return picked(values, order), order
+    # Integers in the order of the values, whose last bits make way for their positions.
+    keys, last_bits = values.astype(np.float64, order="C").view(np.int64), 2 ** n.bit_length() - 1
+    if keys.min() < 0:
+        keys ^= (keys >> 63) & (2**63 - 1)
+    keys &= ~last_bits
+    keys |= np.arange(n)
+    keys.sort(axis=1)
+    order = np.bitwise_and(keys, last_bits, out=keys)
+    ordered = picked(values, order)
+    # Values that differ in those bits alone may be out of order. A stable sort is quick if few are.
+    if descents := np.count_nonzero(ordered[:, 1:] < ordered[:, :-1]):
+        mended = ordered.argsort(axis=1, stable=64 * descents < values.size)
+        return picked(ordered, mended), picked(order, mended)
+    return ordered, order
 
 
 class Runs(NamedTuple):
@@ -159,14 +192,6 @@ class Around(NamedTuple):
         return (self.below - self.above) * 0.5
 
 
-def rank_moments(weighted: Array, around: Around) -> tuple[Array, Array]:
-    """The sums of w r^2 and of w r^3, as (1, columns), from each entry's w r."""
-    xp = namespace(weighted)
-    sum_r2 = xp.sum(weighted * around.rank(), axis=1)
-    sum_r3 = xp.sum(weighted * around.tied * around.tied, axis=1) * -0.25
-    return sum_r2[None, :], sum_r3[None, :]
-
-
 class Entries(NamedTuple):
     """Some columns, made equally long. Padding, NaN and skipped rows have no weight."""
 
@@ -175,16 +200,15 @@ class Entries(NamedTuple):
     weights: list[Array]
     # The row of each entry, or n for one that stands for no single row; None if X is dense.
     rows: Array | None
-    # For each column, whether it has NaN in a row that counts.
-    has_nan: Array
+    # For each column, whether it has NaN in a row that counts; None if no entry is NaN.
+    has_nan: Array | None
 
-    def picked(self, positions: Array) -> "Entries":
-        values, codes, *weights = (picked(a, positions) for a in (*self[:2], *self.weights))
-        return Entries(values, codes, weights, None, self.has_nan)
-
-    def order(self) -> Array:
-        """The positions that sort each column."""
-        return namespace(self.values).argsort(self.values, axis=1, stable=False)
+    def flagged(self, sums: Array) -> Array:
+        """Sums with a place for each column, and NaN there if the column has some."""
+        if self.has_nan is None:
+            return sums
+        xp = namespace(sums)
+        return xp.where(self.has_nan, xp.nan, sums)
 
 
 def reduce_dense(X: Dense, rows: RankRows, reduce: Callable[[Entries], Sums]) -> Sums:
@@ -193,10 +217,11 @@ def reduce_dense(X: Dense, rows: RankRows, reduce: Callable[[Entries], Sums]) ->
     view: Array = in_memory(X).view
 
     def entries(span: slice) -> Entries:
-        values = sortable(xp.permute_dims(view[:, span], (1, 0)))
-        values = np.ascontiguousarray(values) if xp is np else values
+        values = sortable(np.ascontiguousarray(view[:, span].T) if xp is np else view[:, span].T)
         return _without_nan(values, rows.codes, rows.weights, None)
 
+    if xp is np and n * d >= _PACKED_ENTRIES:
+        keep_temporaries(1 << 23)
     width = max(_HOST_ENTRIES // n, 1) if xp is np else d
     return _side_by_side([reduce(entries(span)) for span in spans(d, width)])
 
@@ -234,11 +259,11 @@ def _of_like_size(sizes: np.ndarray, n_classes: int, place: Place) -> Iterator[n
 
 def _padded(X: Compressed, rows: RankRows, starts: np.ndarray, stops: np.ndarray) -> Entries:
     place, xp, n_classes, width = X.place, X.place.xp, rows.n_classes, len(starts)
-    at = place.put(starts[:, None], place.index) + place.arange(int((stops - starts).max()))
-    is_stored = at < place.put(stops[:, None], place.index)
-    at = xp.where(is_stored, at, 0)
-    row = xp.astype(picked(X.indices, at), place.index)
-    values, codes = sortable(picked(X.data, at)), picked(rows.codes, row)
+    entry = place.put(starts[:, None], place.index) + place.arange(int((stops - starts).max()))
+    is_stored = entry < place.put(stops[:, None], place.index)
+    entry = xp.where(is_stored, entry, 0)
+    row = xp.astype(picked(X.indices, entry), place.index)
+    values, codes = sortable(picked(X.data, entry)), picked(rows.codes, row)
     stored = [xp.where(is_stored, picked(part, row), 0) for part in rows.weights]
 
     def then_absent(of_stored: Array, of_absent: Array) -> Array:
@@ -255,11 +280,10 @@ def _padded(X: Compressed, rows: RankRows, starts: np.ndarray, stops: np.ndarray
 
 
 def _without_nan(values: Array, codes: Array, weights: list[Array], rows: Array | None) -> Entries:
-    place = place_of(values)
-    xp = place.xp
-    if not is_floating(values) or not xp.any(is_nan := xp.isnan(values)):
-        none = xp.zeros(values.shape[0], dtype=xp.bool, device=place.device)
-        return Entries(values, codes, weights, rows, none)
+    xp = namespace(values)
+    is_float = values.dtype.kind == "f" if xp is np else is_floating(values)
+    if not is_float or not xp.any(is_nan := xp.isnan(values)):
+        return Entries(values, codes, weights, rows, None)
     has_nan = xp.any(is_nan & (total_of(weights) > 0), axis=1)
     weights = [xp.where(is_nan, 0, part) for part in weights]
     return Entries(xp.where(is_nan, 0.0, values), codes, weights, rows, has_nan)
@@ -268,7 +292,11 @@ def _without_nan(values: Array, codes: Array, weights: list[Array], rows: Array 
 def sortable(values: Array) -> Array:
     """The values in the same order, in a dtype that their library sorts, and sorts quickly."""
     xp = namespace(values)
-    values = widened(values) if xp is np else values
+    if xp is np:
+        values = widened(values)
+        if values.itemsize >= 4:
+            return values
+        return values.astype(np.float32 if values.dtype.kind == "f" else np.int32)
     if str(values.dtype).endswith("float16"):
         return xp.astype(values, xp.float32)
     if values.dtype == xp.bool or getattr(values, "itemsize", 4) < 4:

@@ -9,7 +9,7 @@ import numpy as np
 
 from xfscore import _engines
 from xfscore._core import columns
-from xfscore._core.arrays import Array, is_tensor, namespace, take_rows, widened
+from xfscore._core.arrays import Array, is_tensor, namespace, take_rows
 from xfscore._core.columns import Columns, Matrix, StoredColumns
 from xfscore._core.compressed import canonical
 from xfscore._core.gather import gather_columns
@@ -29,8 +29,6 @@ from xfscore._state.settings import Settings
 _HOST_CELLS, _DEVICE_CELLS = 2 * CACHED_CELLS, 1 << 23
 # What a column's edges and their temporaries take, in cells. It limits the width of a panel.
 _USUAL_CELLS = 16
-# Entries that are transposed at a time, and stay in the cache meanwhile.
-_TRANSPOSED_ENTRIES = 1 << 14
 # Levels that are whole numbers in so short a range are counted as they are, without a sort.
 _SHORT_RANGE = 256
 
@@ -180,8 +178,8 @@ class Binned:
         if edges is None:
             edges = self._whole_numbers(X, features, n_levels)
         if edges is None:
-            X = _by_column(X) if isinstance(X, Dense) else X
-            edges = find_edges(X, self._rows, self.bins, self.is_levels[features])
+            X, shortcut = _engines.by_column(self.engine, X), _engines.near_quantiles(self.engine)
+            edges = find_edges(X, self._rows, self.bins, self.is_levels[features], shortcut)
         return X, edges
 
     def _whole_numbers(
@@ -257,14 +255,3 @@ def _bounds(values: Any, most: int) -> tuple[int, int] | None:
     height = max((1 << 22) * len(values) // values.nbytes, 1)
     lows, highs = zip(*run_all(of_block, spans(len(values), height)), strict=True)
     return min(lows), max(highs)
-
-
-def _by_column(X: Dense) -> Dense:
-    """X with contiguous columns, on the host. It is read twice, and should be in the cache then."""
-    (n, d), view = X.shape, X.view
-    if not isinstance(view, np.ndarray) or abs(view.strides[0]) == view.itemsize:
-        return X
-    copy = np.empty((d, n), view.dtype)
-    for span in spans(n, max(_TRANSPOSED_ENTRIES // d, 64)):
-        copy[:, span] = view[span].T
-    return Dense(X.shape, X.place, widened(copy).T, by_column=True)

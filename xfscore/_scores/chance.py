@@ -33,9 +33,10 @@ def expected_information(bin_sizes: Array, class_sizes: Array) -> Array:
         scale = n / np.where(total > 0, total, 1)
         a, b = a * scale, b * scale
     if (abs(b - b[:, :1]) <= _ROUNDING * b).all():
-        sizes, position = _distinct(a)
-        by_size = _of_any_sizes(sizes[:, None], b[:, 0], n[0]).sum(axis=1)
-        by_bin = by_size[position]
+        by_bin = np.zeros(a.shape)
+        for whole, share in _neighbours(a):
+            sizes, position = _distinct(np.minimum(whole, n[0]))
+            by_bin += share * _of_any_sizes(sizes[:, None], b[:, 0], n[0]).sum(axis=1)[position]
     else:  # NaN is omitted, and each feature has its own rows.
         by_bin, (bins, features) = np.zeros(a.shape), np.nonzero(a)
         for own in b:
@@ -44,9 +45,9 @@ def expected_information(bin_sizes: Array, class_sizes: Array) -> Array:
 
 
 def _distinct(sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """``np.unique`` with the inverse, without sorting where the sizes are small whole numbers."""
-    if (largest := sizes.max()) < 8 * sizes.size and ((whole := sizes.astype(int)) == sizes).all():
-        occurs = np.zeros(int(largest) + 1, bool)
+    """``np.unique`` with the inverse, for whole sizes. Small ones need no sort."""
+    if (largest := sizes.max()) < 8 * sizes.size:
+        whole, occurs = sizes.astype(int), np.zeros(int(largest) + 1, bool)
         occurs[whole] = True
         return np.flatnonzero(occurs).astype(np.float64), (occurs.cumsum() - 1).take(whole)
     return np.unique(sizes, return_inverse=True)

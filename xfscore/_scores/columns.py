@@ -44,6 +44,7 @@ class ColumnSummary(Summary):
 
         def sums_of(panel: slice) -> Sums:
             X = self.columns[panel]
+            X = X if extend is None else _engines.by_column(self.engine, X)
             sums = _engines.reduce(
                 self.engine, reduction, unrounded(self.batch.X, panel, X), self.rows
             )

@@ -11,15 +11,13 @@ import numpy as np
 from xfscore import _engines
 from xfscore._core import frames
 from xfscore._core.arithmetic import safe_denominator
-from xfscore._core.arrays import Array, namespace, sum_of_others, to_host, untraced, widened
-from xfscore._core.columns import Matrix, in_memory
-from xfscore._core.compressed import canonical
-from xfscore._core.matrix import Dense
+from xfscore._core.arrays import Array, namespace, sum_of_others, to_host, untraced
+from xfscore._core.columns import Matrix
 from xfscore._core.rows import Rows
 from xfscore._core.threads import run_all, spans
 from xfscore._inputs import Batch, Features
 from xfscore._reductions.base import Fault
-from xfscore._reductions.moments import MomentReduction
+from xfscore._reductions.marker_totals import MarkerTotalReduction
 from xfscore._reductions.ranks import RankReduction, RankSums
 from xfscore._scores import columns, pvalues
 from xfscore._scores.calls import check_classes
@@ -39,7 +37,7 @@ _TASK_CELLS = 1 << 14
 
 
 class _MarkerSums(NamedTuple):
-    """`RankSums`, and the totals of x, of x > 0, and of what the fold change compares."""
+    """`RankSums` and `MarkerTotals`."""
 
     count: Array
     rank_sum: Array
@@ -175,19 +173,8 @@ def _of_batch(
 def _with_totals(
     data: columns.ColumnSummary, rows: Rows, log1p: bool, sums: RankSums, X: Matrix
 ) -> _MarkerSums:
-    X, xp = in_memory(X) if isinstance(X, Dense) else canonical(X), X.place.xp
-    values: Array = X.view if isinstance(X, Dense) else X.data
-
-    def total_of(entries: Array, omit: bool = data.omit) -> Array:
-        matrix = X._replace(view=entries) if isinstance(X, Dense) else X._replace(data=entries)
-        moments = _engines.reduce(data.engine, MomentReduction(omit), matrix, rows)
-        return moments.count * moments.shift + moments.sum_z
-
-    total, numbers = total_of(values), widened(values) if xp is np else values
-    if xp is not np or log1p:  # A device may not compare every dtype.
-        numbers = X.place.put(numbers, X.place.real)
-    present = total_of(xp.astype(numbers > 0, xp.uint8), omit=False)
-    return _MarkerSums(*sums, total, present, total_of(xp.expm1(numbers)) if log1p else total)
+    totals = _engines.reduce(data.engine, MarkerTotalReduction(data.omit, log1p), X, rows)
+    return _MarkerSums(*sums, *totals)
 
 
 def _fields(contrast: Contrast, sums: _MarkerSums) -> tuple[Array, ...]:

@@ -47,7 +47,8 @@ def two_sided(z: Array, skewness: Array | None) -> Array:
         skew = to_host(skewness).astype(np.float64, copy=False)
         # The right skew fattens the tail beyond 1 or later, and the left one that before.
         differs = np.nonzero(skew * (size - 1) > _ERROR / 100)
-        tail[differs] = np.maximum(tail[differs], _pearson3_tail(size[differs], skew[differs]))
+        if len(differs[0]):
+            tail[differs] = np.maximum(tail[differs], _pearson3_tail(size[differs], skew[differs]))
     return place.put(np.minimum(2 * tail, 1), place.real)
 
 

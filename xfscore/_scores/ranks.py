@@ -2,7 +2,7 @@
 
 from typing import Any, Literal, NamedTuple
 
-from xfscore._core.arithmetic import safe_denominator
+from xfscore._core.arithmetic import safe_denominator, sum_over_groups
 from xfscore._core.arrays import Array, namespace, sum_of_others
 from xfscore._core.choices import check_choice
 from xfscore._reductions.rank_products import RankProductReduction, RankProducts
@@ -193,8 +193,8 @@ def kruskal(
         return z * xp.abs(z) + 0.0 if signed else z * z
 
     def of_all_classes(sums: RankSums) -> tuple[Array, Array]:
-        n, dof = xp.sum(sums.count, axis=0), n_groups(sums.count) - 1
-        between = xp.sum(sums.rank_sum / safe_denominator(sums.count) * sums.rank_sum, axis=0)
+        n, dof = sum_over_groups(sums.count), n_groups(sums.count) - 1
+        between = sum_over_groups(sums.rank_sum / safe_denominator(sums.count) * sums.rank_sum)
         statistic = (n - 1) * (between / safe_denominator(sums.sum_r2[0, :]))
         return xp.where((dof > 0) & (n > 1), statistic, 0.0), safe_denominator(dof)
 

@@ -10,6 +10,7 @@ from xfscore._core.matrix import Compressed, Dense
 from xfscore._reductions.bins import BinReduction
 from xfscore._reductions.comoments import ComomentReduction
 from xfscore._reductions.counts import CountReduction
+from xfscore._reductions.marker_totals import MarkerTotalReduction
 from xfscore._reductions.moments import MomentReduction
 from xfscore._reductions.rank_products import RankProductReduction
 from xfscore._reductions.ranks import RankReduction
@@ -23,6 +24,8 @@ SPEEDS_UP = {
     (ComomentReduction, Compressed): "sparse_tasks",
     (CountReduction, Dense): "dense_tasks",
     (CountReduction, Compressed): "sparse_tasks",
+    (MarkerTotalReduction, Dense): "marker_totals",
+    (MarkerTotalReduction, Compressed): "marker_totals",
     (RankReduction, Dense): "rank_tasks",
     (RankReduction, Compressed): "rank_tasks",
     (RankProductReduction, Dense): "rank_tasks",

@@ -16,7 +16,6 @@ from numba import from_dtype, types
 from numba.cpython.unsafe.numbers import leading_zeros, trailing_zeros
 
 from xfscore._core.arrays import Array
-from xfscore._engines.numba import simd
 from xfscore._engines.numba.compiler import compiled, inlined, reading
 
 # The places in a column's row of ``bounds``: its two segments, and its span of missing tags.
@@ -31,8 +30,6 @@ _SHORT = 24
 # The leading bits that are sorted by radix, beyond those that count the records. Few keys share
 # that many, and insertion puts those in order.
 _EXTRA_BITS = 8
-# Rows by which the prefetch runs ahead of a transposition.
-_AHEAD = 32
 
 _RECORDS, _BOUNDS = types.uint64[::1], types.int64[:, ::1]
 _SORTING = _BOUNDS, _RECORDS, types.uint32[::1], types.int64
@@ -333,37 +330,3 @@ def record_kernel(word: np.dtype[Any]) -> Callable[..., bool]:
         types.int64,
         *(_RECORDS, _RECORDS, types.uint32[::1], _BOUNDS, types.int32[::1]),
     )
-
-
-@cache
-def transpose_kernel(word: np.dtype[Any]) -> Callable[..., None]:
-    """Copies the columns of X to the rows of ``columns``."""
-    lanes, name, size = simd.LANES, word.name, word.itemsize
-
-    def transpose(X, columns, tile, addresses):  # type: ignore[no-untyped-def]
-        (n, d), (row_step, column_step) = X.shape, X.strides
-        # Squares go through the registers, if the rows are contiguous.
-        height, width = n - n % lanes, d - d % lanes if column_step == size else 0
-        first = np.int64(X.ctypes.data)
-        for top in range(0, height if width else 0, lanes):
-            for row in range(lanes):
-                addresses[row] = first + (top + row) * row_step
-            for left in range(0, width, lanes):
-                for row in range(lanes):
-                    ahead = addresses[row] + _AHEAD * row_step + left * size
-                    for offset in range(0, lanes * size + 1, 64):
-                        simd.prefetch(ahead + offset)
-                simd.transpose(
-                    np.int64(addresses.ctypes.data), left * size, np.int64(tile.ctypes.data), name
-                )
-                for column in range(lanes):
-                    for row in range(lanes):
-                        columns[np.uint64(left + column), np.uint64(top + row)] = tile[column, row]
-        for row in range(height if width == d else 0, n):
-            simd.prefetch(first + (row + _AHEAD) * row_step + width * column_step)
-            for column in range(width if row < height else 0, d):
-                columns[column, row] = X[row, column]
-
-    written = from_dtype(word)[:, ::1]
-    arguments = reading(from_dtype(word), 2, "A"), written, written, types.int64[::1]
-    return compiled(transpose, (word,), *arguments)

@@ -20,6 +20,8 @@ from xfscore._reductions.ranks import pair_terms
 
 _called = numba.njit(error_model="numpy")
 _ONE = np.uint64(1)
+# The place of the zeros among a column's three segments.
+_ZEROS = 1
 _pair_terms = _called(pair_terms)
 
 
@@ -148,20 +150,23 @@ def _in_one_pool(
             of_squares, of_ranks = _consecutive(run, below - total / 2)
             sum_r2, sum_r3, below = sum_r2 + of_squares, sum_r3 + of_ranks, below + run
 
-            stop, tied = start, 0.0
+            stop, tied, target_of_tie = start, 0.0, 0.0
+            # With a target the tags are rows, and weights that are all 1 need not be fetched.
+            are_rows = has_target and side != _ZEROS
             while stop < end and key_of(records[stop]) == key_of(records[start]):
-                tied, stop = tied + weights[tag_of(records[stop])], stop + _ONE
+                tag = tag_of(records[stop])
+                weight = 1.0 if are_rows and not weighted else weights[tag]
+                if are_rows:
+                    target_of_tie += weight * target[tag]
+                tied, stop = tied + weight, stop + _ONE
             above = later[offset + stop - _ONE] if weighted else total - below - tied
             rank = (below - above) / 2
             if not has_target:
                 for at in range(start, stop):
                     rank_sum[codes[tag_of(records[at])]] += weights[tag_of(records[at])] * rank
-            elif side == 1:
+            elif side == _ZEROS:
                 zero_rank = rank
-            else:
-                for at in range(start, stop):
-                    term = weights[tag_of(records[at])] * target[tag_of(records[at])]
-                    cross, target_sum = cross + term * rank, target_sum + term
+            cross, target_sum = cross + target_of_tie * rank, target_sum + target_of_tie
             sum_r2 += tied * rank * rank
             sum_r3 += tied * tied * tied * rank
             below, start = below + tied, stop

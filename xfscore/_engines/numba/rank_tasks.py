@@ -10,10 +10,11 @@ from xfscore._core.arrays import BFLOAT16
 from xfscore._core.columns import in_memory
 from xfscore._core.compressed import canonical
 from xfscore._core.matrix import Compressed, Dense
-from xfscore._engines.numba import radix, rank_sweeps, simd
+from xfscore._engines.numba import radix, rank_sweeps
+from xfscore._engines.numba.dense_transposer import by_column
 from xfscore._engines.numba.transposer import Transposer
 from xfscore._reductions.base import Sums
-from xfscore._reductions.rank_products import RankProductReduction, RankProducts, sum_of_squares
+from xfscore._reductions.rank_products import RankProductReduction, RankProducts
 from xfscore._reductions.ranks import RankReduction, RankSums
 from xfscore._reductions.sorting import RankRows, total_of
 
@@ -33,8 +34,6 @@ class TaggedRows(NamedTuple):
     # K if those tags are the codes of the classes, and 0 if they are the numbers of the rows.
     n_codes: int
     tags: rank_sweeps.Tags
-    # The sum of the squares of the target's ranks.
-    y_sum_r2: float
 
 
 def prepare(rows: RankRows) -> RankRows:
@@ -56,7 +55,6 @@ def prepare(rows: RankRows) -> RankRows:
         int(np.count_nonzero(weights)),
         0 if by_row else n_classes,
         rank_sweeps.Tags(codes.astype(np.uint32), weight_of_tag, parts, class_parts, rows.weighted),
-        0.0 if rows.target is None else sum_of_squares(rows.weights, rows.target),
     )
     return rows._replace(for_engine=tagged)
 
@@ -86,22 +84,12 @@ class _Unsorted(Exception):
     """A sparse column's rows do not ascend, or lie outside X."""
 
 
-def _by_column(words: np.ndarray) -> np.ndarray:
-    """The columns of a matrix, one after the other."""
-    if not words.flags.f_contiguous and abs(words.strides[0]) != words.itemsize:
-        columns = np.empty(words.shape[::-1], words.dtype)
-        scratch = np.empty((simd.LANES, simd.LANES), words.dtype), np.empty(simd.LANES, np.int64)
-        radix.transpose_kernel(words.dtype)(words, columns, *scratch)
-        return columns.reshape(-1)
-    return words.ravel("F")
-
-
 def _sorted_groups(X: Dense | Compressed, rows: TaggedRows) -> Iterator[tuple[slice, Any]]:
     """Groups of columns, each with the arguments that the sweeps start with."""
     (n, d), gap = X.shape, len(rows.tags.class_parts) + 1
     if isinstance(X, Dense):
         bits, row_numbers = _Bits.of(in_memory(X).view), _NO_ROWS
-        words, starts = _by_column(bits.words), np.arange(d + 1) * n
+        words, starts = by_column(bits.words).ravel("F"), np.arange(d + 1) * n
     else:
         if X.indices.dtype != np.int32:
             X = canonical(X)  # Which checks the indices before they are narrowed.
@@ -154,8 +142,8 @@ def reduce(
         sweep, given = rank_sweeps.pairs_kernel(), [reduction.reference]
         outputs = [count, rank_sum, sum_r2, sum_r3]
     else:
-        (sum_r2, sum_r3), y_sum_r2 = np.empty((2, d)), np.full(d, rows.for_engine.y_sum_r2)
-        sweep, given = rank_sweeps.pool_kernel(), _target_arguments(rows, reduction.omit)
+        (sum_r2, sum_r3), y_sum_r2 = np.empty((2, d)), np.full(d, rows.target_sum_r2)
+        sweep, given = rank_sweeps.pool_kernel(), _target_arguments(rows)
         outputs = [count, rank_sum, sum_r2, sum_r3, y_sum_r2]
     has_nan = _swept(X, rows.for_engine, sweep, given, outputs)
     if not reduction.omit:
@@ -170,8 +158,8 @@ def reduce(
     return RankSums(count, *map(by_class, (rank_sum, sum_r2, sum_r3)))
 
 
-def _target_arguments(rows: RankRows, omit: bool) -> list[Any]:
+def _target_arguments(rows: RankRows) -> list[Any]:
     """The target's ranks; if they have to be made anew for a column, also its order and ties."""
-    if rows.target_ties is None or not omit:
+    if rows.target_ties is None:
         return [_NOTHING if rows.target is None else rows.target, _NO_ORDER, _NO_ORDER]
     return [rows.target, rows.target_order, rows.target_ties.stop[0]]
