@@ -139,7 +139,7 @@ WORKLOADS = [
     workload("markers", "CSR", 20, "", beside_scanpy, SCANPY, 20),
     *with_illico("CSC", 20, 4),
     *(
-        with_scipy(name, kind, n_classes, "SciPy", 1)
+        with_scipy(name, kind, n_classes, "SciPy", 3)
         for kind in ("small", "medium")
         for name, n_classes in (("mann_whitney", 2), ("kruskal", 3), ("spearman", 0))
     ),

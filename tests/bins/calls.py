@@ -3,22 +3,12 @@
 import numpy as np
 import pytest
 
-import xfscore
 from tests.backends import on
 from tests.bins import exact
-from tests.ranks.calls import stored
+from tests.ranks.calls import score
 
-# Triton has no kernel for bins.
-BACKENDS = on(lambda backend: backend.engine != "triton")
 QUICK = on(lambda backend: backend.engine != "triton" and backend.library != "strict")
-LAYOUTS = pytest.mark.parametrize("layout", ["dense", "csr", "csc"])
 EACH_SCORE = pytest.mark.parametrize("name", exact.SCORES)
-
-
-def score(backend, name, X, y, layout="dense", **options):
-    X = np.asarray(X)
-    X = stored(backend, X.reshape(len(X), -1), layout)
-    return backend.score(getattr(xfscore, name), X, y, **options)
 
 
 def check(backend, name, X, y, layout="dense", **options):

@@ -8,6 +8,8 @@ from math import comb, floor
 import mpmath
 import numpy as np
 
+from tests.ranks.memo import remembered
+
 SCORES = ["mutual_info", "gain_ratio", "cramers_v"]
 MISSING = "missing"
 mp = mpmath.mp.clone()
@@ -109,6 +111,7 @@ def table(bins, y, weights, nan_policy):
     return Table(*([values[i] for i in rows] for values in (keys, y, weights)))
 
 
+@remembered
 def exact(name, X, y, adjusted=True, nan_policy="raise", **options):
     """Of shape (d,), or (2, d) for a test."""
     columns, y, weights = binned(X, y, **options)
@@ -120,6 +123,7 @@ def exact(name, X, y, adjusted=True, nan_policy="raise", **options):
     return scores.T
 
 
+@remembered
 def jmi(X, y, k, nan_policy="raise", **options):
     columns, y, weights = binned(X, y, **options)
 

@@ -10,14 +10,13 @@ from sklearn.utils.estimator_checks import check_estimator
 import xfscore
 from tests.backends import engines_used
 from tests.bins import exact
-from tests.bins.calls import BACKENDS, LAYOUTS, sample
-from tests.ranks.calls import stored
+from tests.bins.calls import sample
+from tests.ranks.calls import LAYOUTS, stored
 from tests.samples import ENGINES
 from xfscore._core.arrays import to_host
 from xfscore.selection import SelectByRedundancy, SelectByScore
 
 
-@BACKENDS
 @LAYOUTS
 @pytest.mark.parametrize("nan_policy", ["omit", "bin"])
 def test_the_picks(backend, layout, nan_policy):

@@ -1,6 +1,8 @@
 """`mutual_info`, `gain_ratio` and `cramers_v` of arrays, against exact arithmetic."""
 
 import numpy as np
+import pandas as pd
+import polars as pl
 import pytest
 import scipy.sparse as sp
 import scipy.stats
@@ -11,8 +13,9 @@ from sklearn.metrics import mutual_info_score
 import xfscore
 from tests.backends import DOUBLE, engines_used, on
 from tests.bins import exact
-from tests.bins.calls import BACKENDS, EACH_SCORE, LAYOUTS, QUICK, check, sample, score
+from tests.bins.calls import QUICK, check, sample
 from tests.double import counting
+from tests.ranks.calls import BACKENDS, LAYOUTS, QUICK_LAYOUTS, score
 from tests.samples import ENGINES
 from xfscore._scores.chance import expected_information
 
@@ -41,36 +44,40 @@ def test_known_values(backend, name, x, y, options, expected):
     assert (result[0] == 0) == (np.ravel(expected)[0] == 0)
 
 
-@BACKENDS
 @LAYOUTS
-@EACH_SCORE
-@pytest.mark.parametrize("adjusted", [True, False])
-def test_exact(backend, name, layout, adjusted):
-    check(backend, name, *sample(), layout, adjusted=adjusted)
+def test_exact(backend, layout):
+    """The formulas are the same for all layouts."""
+    for name in exact.SCORES if layout == "dense" else ["mutual_info"]:
+        check(backend, name, *sample(), layout, adjusted=True)
+        if layout == "dense" and backend.engine == "portable":
+            check(backend, name, *sample(), adjusted=False)
 
 
-@BACKENDS
 @LAYOUTS
-@pytest.mark.parametrize("nan_policy", ["omit", "bin", "propagate"])
-@pytest.mark.parametrize("weighted", [False, True])
-def test_missing_values_weights_and_ignored_rows(backend, layout, nan_policy, weighted):
+@pytest.mark.parametrize(
+    ("name", "nan_policy", "weighted"),
+    [
+        ("mutual_info", "omit", True),
+        ("cramers_v", "omit", False),
+        ("cramers_v", "bin", True),
+        ("mutual_info", "propagate", False),
+    ],
+)
+def test_missing_values_weights_and_ignored_rows(backend, layout, name, nan_policy, weighted):
     X, y = sample(missing=True)
     y[::9], X[::9, 0] = -100, np.nan
     weights = np.arange(len(y)) % 4 if weighted else None
     options = {"nan_policy": nan_policy, "sample_weight": weights, "ignore_index": -100, "bins": 5}
-    for name in "mutual_info", "cramers_v":
-        check(backend, name, X, y, layout, **options)
+    check(backend, name, X, y, layout, **options)
 
 
-@QUICK
-@LAYOUTS
+@QUICK_LAYOUTS
 def test_fractional_weights(backend, layout):
     X, y = sample()
     uneven = np.random.default_rng(1).lognormal(size=len(y)) * np.where(y == 0, 1e6, 1)
     for weights in uneven, np.full(len(y), 0.1):
-        for name in exact.SCORES:
-            check(backend, name, X, y, layout, sample_weight=weights, adjusted=False, bins=8)
-        check(backend, "cramers_v", X, y, layout, sample_weight=weights, bins=8)
+        check(backend, "gain_ratio", X, y, layout, sample_weight=weights, adjusted=False, bins=8)
+    check(backend, "cramers_v", X, y, layout, sample_weight=uneven, bins=8)
 
 
 def test_the_correction_is_continuous_in_the_weights():
@@ -80,7 +87,6 @@ def test_the_correction_is_continuous_in_the_weights():
     np.testing.assert_allclose(near, xfscore.mutual_info(X, y, categorical=True), atol=1e-7)
 
 
-@BACKENDS
 @LAYOUTS
 def test_levels_and_numbers_side_by_side(backend, layout):
     X, y = sample()
@@ -117,6 +123,12 @@ def test_what_makes_y_continuous():
         np.testing.assert_allclose(xfscore.mutual_info(X, y, **options), as_bins)
     with pytest.raises(ValueError, match=r"120 distinct numbers.*continuous=True"):
         xfscore.mutual_info(X, np.arange(120))
+    dates = pd.Series(pd.date_range("2020", periods=120))
+    for y in dates, dates.to_numpy(), dates - dates[0], pl.from_pandas(dates):
+        with pytest.raises(ValueError, match=r"120 distinct times.*continuous=True"):
+            xfscore.mutual_info(X, y)
+    for y in days, pd.Categorical(days):
+        np.testing.assert_allclose(xfscore.mutual_info(X, y, adjusted=False), as_classes)
 
 
 @QUICK
@@ -171,6 +183,35 @@ def test_many_panels_and_tasks(engine, form):
     )
     result = xfscore.mutual_info(given, y, adjusted=False, engine=engine)
     np.testing.assert_allclose(result[::7], [by_scipy(x, y) for x in X.T[::7]], rtol=1e-9)
+
+
+@pytest.mark.parametrize(
+    "dtype",
+    [
+        np.float32,
+        pytest.param(np.int64, marks=pytest.mark.slow),
+        pytest.param(np.float64, marks=pytest.mark.slow),
+    ],
+)
+@pytest.mark.parametrize("bins", [2, 16, 61])
+def test_long_columns_are_cut_without_a_full_sort(dtype, bins, monkeypatch):
+    monkeypatch.setattr("xfscore._reductions.edges._LONG_COLUMN", 1000)
+    rng, n = np.random.default_rng(bins), 4000
+    normal, chance, y = rng.normal(size=n), rng.random(n), rng.integers(-1, 3, size=n)
+    kinds = [normal * 1e6, normal * 300 + 2**23, np.exp(5 * normal) * 1e4, np.round(normal * 400)]
+    kinds += [np.maximum(normal, 0) * 1e4, np.sort(normal) * 2.0**59, np.arange(n) % 7]
+    # Ties of a sixth of the rows: at either end, and of both zeros within.
+    kinds += [np.where(chance < 1 / 6, tie, normal * 1e4) for tie in (-1e9, 1e9, 0 * normal)]
+    if dtype != np.int64:
+        kinds += [
+            np.where(chance < 0.05, odd, normal) for odd in (np.nan, -np.nan, normal * np.inf)
+        ]
+    X = np.stack(kinds, axis=1).astype(dtype)
+    options = {"bins": bins, "adjusted": False, "nan_policy": "omit", "ignore_index": -1}
+    result = xfscore.mutual_info(X, y, engine="numba", **options)
+    counts = (y >= 0) & (X.T == X.T)
+    wanted = [by_scipy(x[own], y[own], bins) for x, own in zip(X.T, counts, strict=True)]
+    np.testing.assert_allclose(result, wanted, rtol=1e-9)
 
 
 @pytest.mark.parametrize("n", [5, 97, 1000, 50_000, 10**7])

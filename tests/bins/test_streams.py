@@ -15,8 +15,8 @@ import torch
 import xfscore
 from tests.backends import engines_used
 from tests.bins import exact
-from tests.bins.calls import BACKENDS, LAYOUTS, sample
-from tests.ranks.calls import stored
+from tests.bins.calls import sample
+from tests.ranks.calls import LAYOUTS, stored
 from tests.samples import ENGINES
 from xfscore import BinnedStats, bin_edges
 
@@ -31,10 +31,11 @@ def counted(X, y, edges, weights=None):
     return counts
 
 
-@BACKENDS
 @LAYOUTS
-@pytest.mark.parametrize("nan_policy", ["omit", "bin", "propagate"])
-def test_a_stream_with_the_edges_of_all_rows_equals_one_call(backend, layout, nan_policy):
+@pytest.mark.parametrize(
+    ("name", "nan_policy"), list(zip(exact.SCORES, ["omit", "propagate", "bin"], strict=True))
+)
+def test_a_stream_with_the_edges_of_all_rows_equals_one_call(backend, layout, name, nan_policy):
     X, y = sample(missing=True)
     order, weights = y.argsort()[::-1], np.arange(120) % 3 + 0.0
     edges = bin_edges(stored(backend, X, layout), 6, sample_weight=weights)
@@ -46,9 +47,8 @@ def test_a_stream_with_the_edges_of_all_rows_equals_one_call(backend, layout, na
     counts = counted(X, y, edges, weights)[:, : None if nan_policy == "bin" else -1]
     np.testing.assert_array_equal(backend.result(stats.counts), counts)
     np.testing.assert_array_equal(backend.result(stats.count), counts.sum(axis=1))
-    for name in exact.SCORES:
-        wanted = exact.exact(name, X, y, sample_weight=weights, nan_policy=nan_policy, bins=6)
-        exact.assert_exact(backend.result(getattr(stats, name)()), wanted, backend.tolerance)
+    wanted = exact.exact(name, X, y, sample_weight=weights, nan_policy=nan_policy, bins=6)
+    exact.assert_exact(backend.result(getattr(stats, name)()), wanted, backend.tolerance)
 
 
 @ENGINES

@@ -153,6 +153,23 @@ def test_rank(container):
     assert (bins["flag"], bins["text"]) == (3, len(set(V[~IS_NULL])) + 1)
 
 
+@pytest.mark.parametrize("library", [pd.DataFrame, pl.DataFrame, pa.table])
+def test_categorical_refers_to_the_table_with_its_target(library):
+    table = library({"y": Y, "a": V, "b": V})
+    wanted = xfscore.rank(library({"a": V, "b": V}), Y, categorical=[False, True])
+    for categorical in (
+        ["b", "y"],
+        [2],
+        [True, False, True],
+        [False, True],
+        pd.Series({"b": True, "y": True, "a": False}),
+        {"b": None}.keys(),
+        iter("b"),
+        pa.array(["b"]),
+    ):
+        assert xfscore.rank(table, "y", categorical=categorical).equals(wanted)
+
+
 def test_rank_of_arrays_with_named_weights_and_missing_targets():
     X, y = sample()
     weights, target = np.arange(120) % 3, np.where(np.arange(120) < 9, np.nan, X[:, 0] + y)
@@ -226,7 +243,7 @@ def test_dask_disk_and_annotated_containers(tmp_path, monkeypatch):
     import h5py
     import xarray
 
-    monkeypatch.setattr("xfscore._inputs.lazy_strips._SMALL_STRIP", 300)
+    monkeypatch.setattr("xfscore._state.dask_columns.STRIP_ENTRIES", 300)
     (X, y), names = sample(), list("abcdefghijk")
     wanted = exact.exact("mutual_info", X, y)
     with h5py.File(tmp_path / "x.h5", "w") as file:
@@ -241,6 +258,9 @@ def test_dask_disk_and_annotated_containers(tmp_path, monkeypatch):
     table = CONTAINERS["pandas"](mixed())[["float", "text", "instant", "category"]].assign(y=Y)
     frame = dd.from_pandas(table, npartitions=3)
     pd.testing.assert_frame_equal(xfscore.rank(frame, "y"), xfscore.rank(table, "y"))
+    assert xfscore.jmi(lazy, y, 3).tolist() == xfscore.jmi(X, y, 3).tolist()
+    with pytest.raises(ValueError, match="same index in a different order"):
+        xfscore.rank(frame, table.y[::-1])
     with pytest.raises(ValueError, match="persist"):
         xfscore.rank(frame.shuffle("text"), "y")
 

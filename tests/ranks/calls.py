@@ -7,13 +7,33 @@ import pytest
 import scipy.sparse as sp
 
 import xfscore
-from tests.backends import engines_used, on
+from tests.backends import DOUBLE, on, parameters
 from tests.ranks import exact
 
-# Triton has no kernel for ranks, so its backends test what the chooser does by default.
-WITH_SPARSE = on(lambda backend: backend.library != "strict")
-LAYOUTS = pytest.mark.parametrize("layout", ["dense", "csr", "csc"])
+# Triton has no kernel for ranks or bins, so its backends would repeat the portable engine's.
+BACKENDS = on(lambda backend: backend.engine != "triton")
+EXACT = on(lambda backend: backend.engine != "triton" and backend.has_float64)
 EACH_SCORE = pytest.mark.parametrize("name", exact.SCORES)
+
+
+def in_layouts(wanted=lambda backend: True):
+    """Runs a test with a ``backend`` and a ``layout``, for each pair that has code of its own."""
+
+    def layouts(backend):
+        if backend.library == "strict" or (backend.library, backend.engine) == ("torch", "numba"):
+            return ["dense"]
+        return ["dense", "csr"] if backend.device == DOUBLE else ["dense", "csr", "csc"]
+
+    cases = [
+        pytest.param(*case.values, layout, id=f"{case.id}-{layout}", marks=case.marks)
+        for case in parameters(lambda backend: backend.engine != "triton" and wanted(backend))
+        for layout in layouts(*case.values)
+    ]
+    return pytest.mark.parametrize(("backend", "layout"), cases, indirect=["backend"])
+
+
+LAYOUTS = in_layouts()
+QUICK_LAYOUTS = in_layouts(lambda backend: backend.library != "strict")
 
 
 def stored(backend, X, layout):
@@ -41,13 +61,9 @@ def stored(backend, X, layout):
 
 
 def score(backend, name, X, y, layout="dense", **options):
-    function, X = getattr(xfscore, name), stored(backend, np.asarray(X), layout)
-    if backend.engine != "triton":
-        return backend.score(function, X, y, **options)
-    with engines_used() as used:
-        result = function(X, y, **options)
-    assert used == ["portable"]
-    return backend.result(result)
+    X = np.asarray(X)
+    X = stored(backend, X.reshape(len(X), -1), layout)
+    return backend.score(getattr(xfscore, name), X, y, **options)
 
 
 def check(backend, name, X, y, layout="dense", **options):

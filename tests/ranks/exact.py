@@ -9,6 +9,8 @@ from fractions import Fraction
 import mpmath
 import numpy as np
 
+from tests.ranks.memo import remembered
+
 mpmath.mp.dps = 60
 
 CLASS_SCORES = ["auc", "mann_whitney", "kruskal"]
@@ -119,6 +121,7 @@ def _of_column(name, rows, classes, per_class=False, reference=None, **options):
     return [function(groups[label], base_of(label), **options) for label in classes]
 
 
+@remembered
 def exact(name, X, y, sample_weight=None, ignore_index=None, nan_policy="raise", **options):
     """The score of each column; for a test, the statistic and the p-value on a first axis."""
     y = np.asarray(y).tolist()

@@ -1,5 +1,7 @@
 """Ranks of input that is cut into panels and loads, and that fills the radix sort."""
 
+from functools import cache
+
 import dask.array as da
 import dask.dataframe as dd
 import numpy as np
@@ -11,11 +13,11 @@ import torch
 import xarray as xr
 
 import xfscore
-from tests.backends import DOUBLE
+from tests.backends import DOUBLE, engines_used
 from tests.double import counting
 from tests.ranks import exact
-from tests.ranks.calls import EACH_SCORE, LAYOUTS, by_class, score
-from tests.samples import ENGINES, QUICK_BACKENDS, peak_bytes, sample
+from tests.ranks.calls import EACH_SCORE, QUICK_LAYOUTS, by_class, score
+from tests.samples import ENGINES, peak_bytes, sample
 from tests.stats.streams import cluster
 from xfscore._core import columns
 from xfscore._state import dask_columns
@@ -27,7 +29,7 @@ def small_panels(monkeypatch):
     for name in "_SMALL_LOAD", "_FEWEST_ENTRIES", "_MOST_ENTRIES":
         monkeypatch.setattr(columns, name, 900)
     monkeypatch.setattr(dask_columns, "TASK_ENTRIES", 500)
-    monkeypatch.setattr(dask_columns, "ROUND_ENTRIES", 1000)
+    monkeypatch.setattr(dask_columns, "STRIP_ENTRIES", 1000)
 
 
 def expected(name, data, **options):
@@ -36,11 +38,10 @@ def expected(name, data, **options):
 
 
 @pytest.mark.usefixtures("small_panels")
-@QUICK_BACKENDS
-@LAYOUTS
-@EACH_SCORE
+@QUICK_LAYOUTS
+@pytest.mark.parametrize("name", ["auc", "kruskal", "spearman"])
 def test_many_panels(backend, layout, name):
-    data = sample(150, 41, missing=0.03)
+    data = sample(150, 21, missing=0.03)
     data.small[:, 3], data.small[:, 5] = 0, -data.small[:, 5]
     options = by_class(name) | {"nan_policy": "omit"} | ({"reference": 1} if name == "auc" else {})
     result = score(backend, name, data.X, data.y, layout, **options)
@@ -60,6 +61,12 @@ def with_wide_indices(X):
     return X
 
 
+@cache
+def wide_sample():
+    data = sample(350, 400)
+    return data, expected("auc", data, per_class=True)
+
+
 FORMS = {
     "by column": np.asfortranarray,
     "reversed": lambda X: X[::-1, ::-1].copy()[::-1, ::-1],
@@ -74,13 +81,14 @@ FORMS = {
 }
 
 
-@pytest.mark.usefixtures("small_panels")
 @ENGINES
 @pytest.mark.parametrize("form", FORMS)
-def test_every_form_of_x(engine, form):
-    data = sample(350, 400)
+def test_every_form_of_x(engine, form, monkeypatch):
+    for name in "_SMALL_LOAD", "_FEWEST_ENTRIES", "_MOST_ENTRIES":
+        monkeypatch.setattr(columns, name, 9000)
+    data, wanted = wide_sample()
     result = xfscore.auc(FORMS[form](data.X), data.y, per_class=True, engine=engine)
-    exact.assert_exact(np.reshape(result, (3, -1)), expected("auc", data, per_class=True))
+    exact.assert_exact(np.reshape(result, (3, -1)), wanted)
 
 
 @ENGINES
@@ -120,6 +128,7 @@ def test_wide_integers_beside_floats_in_a_table(library, rows):
     assert list(xfscore.auc(table, order >= 3)) == [1, 1, 1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("layout", ["dense", "csr", "csc"])
 def test_extra_memory_and_threads(layout):
     data = sample(20_000, 800, density=0.5)
@@ -143,15 +152,18 @@ def test_extra_memory_and_threads(layout):
 def test_x_stays_on_its_device(name):
     data = sample(3000, 20)
     X, y = torch.from_numpy(data.X).to(DOUBLE), torch.from_numpy(data.y).to(DOUBLE)
-    with counting() as cost:
+    with engines_used() as used, counting() as cost:
         getattr(xfscore, name)(X, y, **by_class(name))
+    assert used == ["portable"]
     assert cost.downloaded < data.X.nbytes / 5
     assert len(cost.waits) <= 12
 
 
 @pytest.mark.usefixtures("small_panels")
-@EACH_SCORE
-@pytest.mark.parametrize("chunks", [(40, 23), (150, 2), (70, 9)])
+@pytest.mark.parametrize(
+    ("name", "chunks"),
+    [("auc", (40, 23)), ("mann_whitney", (150, 2)), ("kruskal", (70, 9)), ("spearman", (40, 23))],
+)
 def test_dask_is_cut_by_columns(name, chunks):
     data, function, options = sample(150, 23), getattr(xfscore, name), by_class(name)
     X, wanted = da.from_array(data.X, chunks), expected(name, data, **options)

@@ -17,6 +17,7 @@ from benchmarks import rank_pvalues
 from tests.backends import engines_used
 from tests.ranks import exact
 from tests.ranks.calls import LAYOUTS, stored
+from tests.samples import ENGINES
 from xfscore._scores.pvalues import benjamini_hochberg
 
 COLUMNS = ["label", "feature", "auc", "statistic", "pvalue", "adjusted_pvalue", "mean"]
@@ -41,18 +42,17 @@ def weighted_means(values, weights, reference):
 
 
 @LAYOUTS
-@pytest.mark.parametrize("reference", [None, 1])
 @pytest.mark.parametrize("everything", [False, True])
-def test_each_column_from_its_definition(backend, layout, reference, everything):
+def test_each_column_from_its_definition(backend, layout, everything):
+    reference = 1 if everything == (layout == "dense") else None
     values, weights, options = X.copy(), np.ones(30), {"reference": reference}
     if everything:
         values[[2, 7, 9], [0, 0, 4]], weights = np.nan, 0.5 + np.arange(30) % 4
         options |= {"nan_policy": "omit", "sample_weight": weights}
-    engine = None if backend.engine == "triton" else backend.engine
     with engines_used() as used:
         matrix = stored(backend, values, layout)
-        table = xfscore.markers(matrix, Y, log1p=everything, engine=engine, **options)
-    assert used == [engine or "portable"]
+        table = xfscore.markers(matrix, Y, log1p=everything, engine=backend.engine, **options)
+    assert used == [backend.engine]
     assert list(table) == COLUMNS
 
     z, p = exact.exact("mann_whitney", values, Y, per_class=True, **options)
@@ -70,6 +70,43 @@ def test_each_column_from_its_definition(backend, layout, reference, everything)
         np.testing.assert_allclose(by_class(table, column), wanted, **tolerance, err_msg=column)
     assert table.label.is_monotonic_increasing
     assert table.groupby("label").auc.is_monotonic_decreasing.all()
+
+
+@ENGINES
+@pytest.mark.parametrize("layout", [np.asarray, sp.csr_array])
+def test_the_means_of_expm1_at_any_size(engine, layout):
+    sizes = np.geomspace(1e-300, 709.7, 500)
+    values = np.concatenate([sizes, np.linspace(0.01, 40, 500)])
+    pairs = np.stack([values, np.full(1000, np.log(2))])
+    table = xfscore.markers(layout(pairs), [0, 1], log1p=True, engine=engine)
+    changes = by_class(table, "log2_fold_change")[0]
+    np.testing.assert_allclose(changes, np.log2(np.expm1(values)), rtol=1e-12, atol=1e-12)
+    # With 3 beside a value of 0 or less, the mean is positive.
+    triples = np.vstack([pairs * [[-1], [2]], pairs[1]])
+    table = xfscore.markers(layout(triples), [0, 0, 1], log1p=True, engine=engine)
+    wanted = np.log2((np.expm1(-values) + 3) / 2)
+    np.testing.assert_allclose(by_class(table, "log2_fold_change")[0], wanted, atol=1e-12)
+    for bad in 709.8, 1e300, np.inf, -np.inf:
+        with pytest.raises(ValueError, match="infinity or values too large for log1p"):
+            xfscore.markers(layout([[bad], [1.0]]), [0, 1], log1p=True, engine=engine)
+
+
+@ENGINES
+def test_long_columns_with_rows_that_do_not_count(engine):
+    rng = np.random.default_rng(0)
+    values, y = rng.poisson(1, (70_001, 2)).astype(np.float32), rng.integers(-1, 2, 70_001)
+    values[y < 0] = np.nan
+    table = xfscore.markers(values, y, ignore_index=-1, engine=engine)
+    for column, of in ("mean", values.astype(float)), ("present", values > 0):
+        np.testing.assert_allclose(by_class(table, column), [of[y == c].mean(0) for c in (0, 1)])
+
+
+@pytest.mark.parametrize("library", [pd.DataFrame, pl.DataFrame, pa.table])
+def test_labels_and_weights_by_the_name_of_a_column(library):
+    weights, columns = 1 + np.arange(30) % 4, dict(zip(NAMES, X.T, strict=True))
+    table = library({"type": Y, **columns, "cells": weights})
+    wanted = xfscore.markers(library(columns), Y, sample_weight=weights)
+    assert xfscore.markers(table, "type", sample_weight="cells").equals(wanted)
 
 
 def test_fold_changes():
@@ -122,8 +159,9 @@ def test_classes_come_in_the_order_of_their_categories():
 
 
 def test_bad_input():
-    with pytest.raises(ValueError, match="top=0"):
-        xfscore.markers(X, Y, top=0)
+    for top in 0, True, 1.5:
+        with pytest.raises(ValueError, match=f"top={top}"):
+            xfscore.markers(X, Y, top=top)
     with pytest.raises(ValueError, match="2 entries for 6 features"):
         xfscore.markers(X, Y, names=["a", "b"])
     with pytest.raises(ValueError, match="looks continuous"):

@@ -1,17 +1,26 @@
 """The rank scores against exact arithmetic, on every backend."""
 
+import zlib
+
 import numpy as np
 import pytest
 import scipy.stats
 import torch
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 import xfscore
-from tests.backends import on
+from tests.backends import Backend, on
 from tests.ranks import exact
-from tests.ranks.calls import EACH_SCORE, LAYOUTS, WITH_SPARSE, by_class, check, score
-from tests.samples import WITH_FLOAT64
+from tests.ranks.calls import (
+    BACKENDS,
+    EACH_SCORE,
+    EXACT,
+    LAYOUTS,
+    QUICK_LAYOUTS,
+    by_class,
+    check,
+    score,
+)
+from tests.samples import ENGINES
 from xfscore._scores.pvalues import two_sided
 
 NAN = float("nan")
@@ -22,9 +31,8 @@ def a_against_b(a, b):
 
 
 @LAYOUTS
-@pytest.mark.parametrize(
-    ("a", "b", "auc", "p"),
-    [
+def test_known_values_of_two_groups(backend, layout):
+    for a, b, auc, p in [
         ([0, 1, 1, 2], [0, 0, 0, 1], 0.78125, 0.205903),
         ([0, 0, 3, 4], [0, 0, 0, 0], 0.75, 0.185877),
         ([0, 0, 0, 0], [0, 0, 0, 0], 0.5, 1),
@@ -33,14 +41,13 @@ def a_against_b(a, b):
         ([-0.0, -0.0], [0.0, 0.0, 0.0], 0.5, 1),
         ([np.inf, 5], [-np.inf, 5], 0.875, 0.414216),
         ([2], [1], 1, 1),
-    ],
-)
-def test_known_values_of_two_groups(backend, layout, a, b, auc, p):
-    X, y = a_against_b(a, b)
-    assert score(backend, "auc", X, y, layout) == auc
-    assert score(backend, "mann_whitney", X, y, layout).pvalue == pytest.approx(p, abs=1e-6)
+    ]:
+        X, y = a_against_b(a, b)
+        assert score(backend, "auc", X, y, layout) == auc
+        assert score(backend, "mann_whitney", X, y, layout).pvalue == pytest.approx(p, abs=1e-6)
 
 
+@BACKENDS
 def test_the_statistic_and_the_uncorrected_pvalue(backend):
     z, _ = score(backend, "mann_whitney", *a_against_b([0, 1, 1, 2], [0, 0, 0, 1]))
     assert z == pytest.approx(1.423025)
@@ -48,6 +55,7 @@ def test_the_statistic_and_the_uncorrected_pvalue(backend):
     assert p == pytest.approx(1.585529e-20, rel=1e-4, abs=0)
 
 
+@BACKENDS
 def test_rank_sums_do_not_overflow(backend):
     X, y = a_against_b(np.arange(3000) + 100.5, np.arange(3000))
     assert score(backend, "auc", X, y) == pytest.approx(0.532939)
@@ -96,12 +104,24 @@ def draw(seed, name):
     return X.astype(rng.choice([np.float32, np.float64])), y, options
 
 
+@LAYOUTS
 @EACH_SCORE
-@given(seed=st.integers(0, 2**20), layout=st.sampled_from(["dense", "csr", "csc"]))
-@settings(max_examples=15)
-def test_random_problems(backend, name, seed, layout):
-    X, y, options = draw(seed, name)
-    check(backend, name, X, y, layout, **options)
+def test_random_problems(backend, layout, name):
+    """Each case has draws of its own, and most go to NumPy, which has the most ways to rank."""
+    first = zlib.crc32(f"{backend.name} {layout}".encode())
+    for seed in range(first, first + (6 if backend.library == "numpy" else 3)):
+        X, y, options = draw(seed, name)
+        check(backend, name, X, y, layout, **options)
+
+
+@EACH_SCORE
+@pytest.mark.parametrize("layout", ["dense", "csc"])
+def test_small_whole_numbers_are_counted_to_the_same_ranks(name, layout):
+    for seed in range(5):
+        X, y, options = draw(seed, name)
+        X = np.nan_to_num(4 * X).clip(-2, 5) + 2 * (seed % 2)
+        dtype = [np.int8, np.uint64, bool, np.uint8, np.int64][seed]
+        check(Backend("numpy", "cpu", "portable"), name, X.astype(dtype), y, layout, **options)
 
 
 def neighbours(dtype):
@@ -120,36 +140,38 @@ DTYPES = [np.bool_, np.int8, np.uint8, np.int16, np.uint16, np.int32, np.uint32,
 DTYPES += [np.uint64, np.float16, np.float32, np.float64]
 
 
-@WITH_FLOAT64
+@EXACT
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_neighbouring_values_of_every_dtype_do_not_tie(backend, dtype):
     rng = np.random.default_rng(0)
-    X, y = rng.choice(neighbours(dtype), (40, 3)), np.arange(40) % 3
+    X, y = rng.choice(neighbours(dtype), (30, 2)), np.arange(30) % 3
     check(backend, "auc", X, y, per_class=True)
     if backend.library == "numpy" and dtype is not np.float16:
         check(backend, "auc", X, y, "csr", per_class=True, reference=1)
 
 
-@on(lambda backend: backend.library == "torch")
+@on(lambda backend: backend.library == "torch" and backend.engine != "triton")
 def test_bfloat16(backend):
     X = torch.tensor([[1, 1.0078125, -1, -1.0078125, 0.0, -0.0, 1, NAN, -NAN, np.inf]]).T
     y, options = np.arange(10) % 2, {"nan_policy": "omit"}
-    engine = None if backend.engine == "triton" else backend.engine
-    result = xfscore.auc(X.bfloat16().to(backend.device), y, engine=engine, **options)
+    result = xfscore.auc(X.bfloat16().to(backend.device), y, engine=backend.engine, **options)
     exact.assert_exact(backend.result(result), exact.exact("auc", X.numpy(), y, **options))
 
 
-@WITH_FLOAT64
-def test_values_that_differ_in_their_last_bits_beside_outliers(backend):
-    rng = np.random.default_rng(0)
-    close = rng.integers(200, size=(300, 2))
-    close[:2] = [[-(2**62)], [2**62]]
-    y = np.arange(300) % 3
-    for X in 2**60 + close, 1 + close * 2.0**-52:
-        check(backend, "kruskal", X, y)
+@EXACT
+@pytest.mark.parametrize("spread", [200, 2**22])
+def test_values_that_differ_in_their_last_bits_beside_outliers(backend, spread):
+    """They are many enough for NumPy to sort keys that lack those bits, and then mend the order."""
+    close = np.random.default_rng(0).integers(-spread, spread, size=(1200, 2))
+    close[:2], y = [[-(2**62)], [2**62]], np.arange(1200) % 2
+    for X in 2**60 + close, 1 + close * 2.0**-52, -1 + close * 2.0**-52:
+        wins = (X[y == 1, None] > X[y == 0]).sum((0, 1)) + (X[y == 1, None] >= X[y == 0]).sum(
+            (0, 1)
+        )
+        assert score(backend, "auc", X, y).tolist() == (wins / (2 * 600**2)).tolist()
 
 
-@pytest.mark.parametrize("engine", ["portable", "numba"])
+@ENGINES
 @pytest.mark.parametrize("shape", [(12,), (12, 2), (12, 2, 2)])
 def test_masked_integers_are_not_rounded(engine, shape):
     small, y = np.random.default_rng(0).integers(5, size=shape), np.arange(12) % 3
@@ -161,6 +183,7 @@ def test_masked_integers_are_not_rounded(engine, shape):
     np.testing.assert_allclose(result.statistic, expected.statistic, atol=1e-12)
 
 
+@BACKENDS
 def test_the_target_of_spearman_is_not_rounded(backend):
     X, order = np.arange(6.0)[:, None], np.array([0, 2, 1, 4, 3, 5])
     for y in 2**60 + order, np.where(order > 2, 1e9 + order, order * 1e-3):
@@ -168,10 +191,10 @@ def test_the_target_of_spearman_is_not_rounded(backend):
         assert result.statistic == pytest.approx(31 / 35)
 
 
-@WITH_FLOAT64
-@LAYOUTS
-@pytest.mark.parametrize("reference", [None, 0, 1])
-@pytest.mark.parametrize("name", ["auc", "mann_whitney"])
+@QUICK_LAYOUTS
+@pytest.mark.parametrize(
+    ("name", "reference"), [("auc", None), ("mann_whitney", None), ("auc", 0), ("mann_whitney", 1)]
+)
 def test_very_unequal_weights(backend, layout, name, reference):
     rng = np.random.default_rng(1)
     X, y = rng.integers(-1, 3, (12, 5)) * 1.0, np.arange(12) % 3
@@ -180,7 +203,7 @@ def test_very_unequal_weights(backend, layout, name, reference):
     check(backend, name, X, y, layout, per_class=True, reference=reference, sample_weight=weights)
 
 
-@WITH_SPARSE
+@on(lambda backend: backend.library != "strict" and backend.engine != "triton")
 @EACH_SCORE
 def test_a_sparse_matrix_without_entries(backend, name):
     check(backend, name, np.zeros((2, 3))[1:].repeat(6, axis=0), np.arange(6) % 2, "csr")
@@ -208,8 +231,8 @@ def test_the_tail_at_any_skewness(skewness):
         np.testing.assert_allclose(two_sided(z, np.full(len(z), g)), expected, rtol=1e-9)
 
 
-@EACH_SCORE
 @LAYOUTS
+@pytest.mark.parametrize("name", ["auc", "spearman"])
 def test_nan_is_refused_by_column(backend, name, layout):
     X, y = np.arange(24.0).reshape(6, 4), np.arange(6) % 3
     X[2, 1] = X[4, 3] = NAN

@@ -1,11 +1,10 @@
 """Any X that can be cut into bins, as parts that each are a matrix of numbers.
 
 An array is one part. In a table, the plain numeric columns of one dtype form a part, and each other
-column is a part of its own, which is encoded when it is loaded. A Dask X is computed a strip of
-columns at a time.
+column is a part of its own, which is encoded when it is loaded.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from math import prod
 from typing import Any, NamedTuple, TypeAlias
@@ -15,17 +14,7 @@ import numpy as np
 from xfscore import _inputs
 from xfscore._core.arrays import to_host
 from xfscore._core.matrix import Compressed, Dense, as_column
-from xfscore._inputs import (
-    Batch,
-    Features,
-    annotated,
-    any_column,
-    arrow_frames,
-    columnar,
-    lazy,
-    lazy_strips,
-    tables,
-)
+from xfscore._inputs import Batch, Features, annotated, any_column, arrow_frames, columnar, tables
 from xfscore._inputs.any_column import Kind
 
 
@@ -42,33 +31,17 @@ class Part(NamedTuple):
     load: Callable[[], Loaded]
 
 
-class Strip(NamedTuple):
-    """Features that are in memory together."""
-
-    features: slice
-    parts: Callable[[], list[Part]]
-
-
 ReadBatch: TypeAlias = Callable[[Any, Any, Any], Batch]
 
 
-def read(X: Any, y: Any, sample_weight: Any, read_batch: ReadBatch) -> tuple[Batch, list[Strip]]:
-    """The batch and X's strips. Where X is no matrix, the batch has a stand-in of its shape."""
-    if not (lazy.is_lazy(X) or annotated.holds_dask(X)):
-        batch, parts = _in_memory(X, y, sample_weight, read_batch)
-        return batch, [Strip(slice(0, batch.X.shape[1]), lambda: parts)]
-
-    def parts_of(features: slice, compute: Callable[[], Any]) -> list[Part]:
-        _, parts = _in_memory(compute(), None, None, partial(_inputs.read, keep_tensors=False))
-        return [Part(part.features + features.start, part.load) for part in parts]
-
-    batch, strips = lazy_strips.read(X, y, sample_weight, read_batch)
-    return batch, [Strip(span, partial(parts_of, span, compute)) for span, compute in strips]
+def parts_of(X: Any, first_feature: int) -> list[Part]:
+    """The parts of some columns of a larger X."""
+    _, parts = read(X, None, None, partial(_inputs.read, keep_tensors=False))
+    return [Part(part.features + first_feature, part.load) for part in parts]
 
 
-def _in_memory(
-    X: Any, y: Any, sample_weight: Any, read_batch: ReadBatch
-) -> tuple[Batch, list[Part]]:
+def read(X: Any, y: Any, sample_weight: Any, read_batch: ReadBatch) -> tuple[Batch, list[Part]]:
+    """The batch and X's parts. Where X is no matrix, the batch has a stand-in of its shape."""
     found = _columns(X)
     if found is None:
         batch = read_batch(X, y, sample_weight)
@@ -188,19 +161,44 @@ def _load_plain(columns: _Columns, features: list[int]) -> Loaded:
     return Loaded(matrix, "boolean" if is_boolean else "number")
 
 
+def _is_mask_by_name(categorical: Any, names: Any) -> bool:
+    """Whether it is a boolean Series over the columns, in whatever order."""
+    is_mask = tables.is_pandas(categorical) and categorical.dtype == bool
+    return is_mask and categorical.index.isin(names).all()
+
+
+def _listed(categorical: Any) -> list[Any]:
+    if hasattr(categorical, "shape") or hasattr(categorical, "to_pylist"):
+        return to_host(categorical).reshape(-1).tolist()
+    is_several = isinstance(categorical, Iterable) and not isinstance(categorical, str)
+    return list(categorical) if is_several else [categorical]
+
+
+def _is_mask(given: list[Any]) -> bool:
+    return bool(given) and all(isinstance(flag, bool | np.bool_) for flag in given)
+
+
+def without_columns(categorical: Any, names: list[Any], dropped: list[Any]) -> Any:
+    """``categorical`` as given for a table with those names, for the table without some."""
+    if categorical is None or isinstance(categorical, bool | np.bool_):
+        return categorical
+    if not _is_mask_by_name(categorical, names):
+        categorical = _listed(categorical)
+        if _is_mask(categorical) and len(categorical) == len(names) - len(dropped):
+            return categorical
+    mask = read_categorical(categorical, Features((len(names),), names))
+    return [bool(flag) for flag, name in zip(mask, names, strict=True) if name not in dropped]
+
+
 def read_categorical(categorical: Any, features: Features) -> np.ndarray:
     """The argument ``categorical`` as a flat mask of the features."""
     d = prod(features.shape)
     if categorical is None or isinstance(categorical, bool | np.bool_):
         return np.full(d, bool(categorical))
-    if isinstance(categorical, str) or not hasattr(categorical, "__len__"):
-        categorical = [categorical]
-    is_mask = tables.is_pandas(categorical) and categorical.dtype == bool
-    if is_mask and features.names is not None and categorical.index.isin(features.names).all():
-        categorical = categorical.index[categorical]  # It goes by name, in whatever order.
-    is_listed = isinstance(categorical, list | tuple | set | frozenset | range)
-    given = list(categorical) if is_listed else to_host(categorical).reshape(-1).tolist()
-    if given and all(isinstance(flag, bool | np.bool_) for flag in given):
+    if features.names is not None and _is_mask_by_name(categorical, features.names):
+        categorical = categorical.index[categorical]
+    given = _listed(categorical)
+    if _is_mask(given):
         if len(given) != d:
             raise ValueError(
                 f"categorical is a mask of {len(given)} entries, but X has {d} features. Pass one "

@@ -13,10 +13,10 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from xfscore._core.arrays import Array, namespace, place_of, take_rows, to_host
+from xfscore._core.arrays import Array, is_tensor, namespace, place_of, take_rows, to_host
 from xfscore._core.matrix import Compressed, Dense
 from xfscore._core.search import at, search_rows
-from xfscore._core.threads import spans
+from xfscore._core.threads import run_all, spans
 from xfscore._reductions.bins import BinRows
 from xfscore._reductions.sorting import picked, sortable, sparse_entries, total_of
 
@@ -24,6 +24,8 @@ from xfscore._reductions.sorting import picked, sortable, sparse_entries, total_
 _HOST_ENTRIES, _WEIGHTED_ENTRIES = 3 << 19, 1 << 17
 # Columns with fewer edges than this share a table of counts, however they differ.
 _FEW_EDGES = 32
+# Levels that are whole numbers in so short a range are counted as they are, without a sort.
+_SHORT_RANGE = 256
 # Picking the entries near the quantiles beats a sort for a column that is at least so long, and has
 # at most so many bins, if most entries of a sample of this size differ.
 _LONG_COLUMN, _FEW_BINS, _SAMPLE = 3 << 16, 64, 256
@@ -78,6 +80,44 @@ class _Sorted(NamedTuple):
 
     def weight_before(self, positions: Array) -> Array:
         return positions if self.cumulative is None else picked(self.cumulative, positions)
+
+
+def whole_number_edges(
+    X: Dense | Compressed, bins: int, is_levels: np.ndarray
+) -> np.ndarray | None:
+    """Edges for all columns, if X holds integers in so short a range that each has a bin."""
+    most = max(bins, min(_SHORT_RANGE, X.shape[0] // 16)) if is_levels.all() else bins
+    bounds = _bounds(X.view if isinstance(X, Dense) else X.data, min(most, _SHORT_RANGE))
+    if bounds is not None and isinstance(X, Compressed):
+        bounds = min(bounds[0], 0), max(bounds[1], 0)
+    if bounds is None or bounds[1] - bounds[0] >= most or max(map(abs, bounds)) >= 2**24:
+        return None
+    return np.arange(*bounds, dtype=np.float64)
+
+
+def _bounds(values: Any, most: int) -> tuple[int, int] | None:
+    """Bounds on integers; None for floats, or as soon as they are known to span ``most``."""
+    xp, name = namespace(values), str(values.dtype)
+    if name.endswith("bool"):
+        return 0, 1
+    is_wide_unsigned = is_tensor(values) and not values.dtype.is_signed and values.itemsize > 1
+    if "float" in name or is_wide_unsigned or 0 in values.shape:  # torch has no max of those.
+        return None
+    if xp is not np:
+        return int(xp.min(values)), int(xp.max(values))
+    low, high = int(values[:16].min()), int(values[:16].max())
+    if high - low >= most:
+        return None
+    if values.ndim == 2 and abs(values.strides[0]) < abs(values.strides[1]):
+        values = values.T
+    is_least_known = low == 0 and values.dtype.kind == "u"
+
+    def of_block(span: slice) -> tuple[int, int]:
+        return 0 if is_least_known else int(values[span].min()), int(values[span].max())
+
+    height = max((1 << 22) * len(values) // values.nbytes, 1)
+    lows, highs = zip(*run_all(of_block, spans(len(values), height)), strict=True)
+    return min(lows), max(highs)
 
 
 def find_edges(

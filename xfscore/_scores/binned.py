@@ -1,15 +1,15 @@
 """X cut into bins, a panel of whole columns at a time."""
 
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
 from functools import partial
+from math import ceil
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from xfscore import _engines
 from xfscore._core import columns
-from xfscore._core.arrays import Array, is_tensor, namespace, take_rows
+from xfscore._core.arrays import Array, take_rows
 from xfscore._core.columns import Columns, Matrix, StoredColumns
 from xfscore._core.compressed import canonical
 from xfscore._core.gather import gather_columns
@@ -18,10 +18,10 @@ from xfscore._core.panels import CACHED_CELLS, keep_temporaries
 from xfscore._core.search import bincount
 from xfscore._core.threads import run_all, spans
 from xfscore._inputs import Batch
-from xfscore._inputs.mixed import Loaded, Part, Strip, read_categorical
+from xfscore._inputs.mixed import Loaded, Part, read_categorical
 from xfscore._reductions.bins import BinCounts, BinReduction, BinRows
-from xfscore._reductions.edges import Edges, find_edges
-from xfscore._scores.columns import progress_bar
+from xfscore._reductions.edges import find_edges, whole_number_edges
+from xfscore._scores.columns import progress_bar, whole_columns
 from xfscore._state.checks import check_fits
 from xfscore._state.settings import Settings
 
@@ -29,8 +29,13 @@ from xfscore._state.settings import Settings
 _HOST_CELLS, _DEVICE_CELLS = 2 * CACHED_CELLS, 1 << 23
 # What a column's edges and their temporaries take, in cells. It limits the width of a panel.
 _USUAL_CELLS = 16
-# Levels that are whole numbers in so short a range are counted as they are, without a sort.
-_SHORT_RANGE = 256
+
+
+class Strip(NamedTuple):
+    """Features that are in memory together: all of them, unless X is lazy."""
+
+    features: slice
+    parts: Callable[[], list[Part]]
 
 
 class Panel(NamedTuple):
@@ -56,6 +61,9 @@ class Panel(NamedTuple):
 
 # Gives some arrays with an entry for each column of a panel.
 OfPanel: TypeAlias = Callable[[Panel], Sequence[Array]]
+# Runs of the columns of a matrix, each with the reduction that has their edges.
+_Cuts: TypeAlias = list[tuple[slice, BinReduction]]
+# The features of some panels, each with its arrays.
 _Results: TypeAlias = list[tuple[np.ndarray, Sequence[Array]]]
 
 
@@ -79,15 +87,14 @@ class Binned:
         # What each feature holds, once it has been read.
         self.kinds = np.empty(len(self.is_levels), object)
         self._rows: Any = None
-        # For several passes: the edges by `_key`, and the encoded parts by their first feature.
-        self._edges: dict[tuple[int, int], Edges | np.ndarray] | None = None
-        self._loaded: dict[int, Loaded] | None = None
+        self._several_passes = False
+        # What is kept for further passes: the cuts by `_key`, and the parts by their first feature.
+        self._cuts: dict[tuple[int, int], _Cuts] = {}
+        self._loaded: dict[int, Loaded] = {}
 
     def cut_by(self, rows: BinRows, several_passes: bool = False) -> None:
         """Says which rows the edges are to come from."""
-        self._rows, self._edges = rows, {} if several_passes else None
-        if several_passes and len(self.strips) == 1 and self._loaded is None:
-            self._loaded = {}
+        self._rows, self._several_passes, self._cuts = rows, several_passes, {}
 
     def count(self, panel: Panel, rows: BinRows) -> BinCounts:
         n_bins, where = panel.reduction.n_bins, self.features.describe(panel.features[:1].tolist())
@@ -107,12 +114,10 @@ class Binned:
 
         def of_narrow(panel: Panel) -> _Results:
             values = function(panel)
-            if bar is not None:
-                bar.update(len(panel.features))
+            advance(len(panel.features))
             return [(panel.features, values)]
 
-        with ExitStack() as stack:
-            bar = None if progress is False else stack.enter_context(progress_bar(progress, d))
+        with progress_bar(progress, d) as advance:
             of_part = partial(self._of_part, of_panel)
             results = [r for strip in self.strips for r in self._each(of_part, strip.parts())]
         features, values = zip(*results, strict=True)
@@ -128,8 +133,7 @@ class Binned:
         X = loaded.matrix.columns(slice(j, j + 1))
         if isinstance(X, Compressed) and X.by_row:
             X = columns.PortableTransposer(X).load(slice(0, 1))
-        features = np.array([feature])
-        return _panels(features, *self._with_edges(X, features, loaded.n_levels, None))[0]
+        return self._panels(X, np.array([feature]), loaded.n_levels)[0]
 
     def _each(self, function: Callable[[Any], _Results], tasks: Sequence[Any]) -> _Results:
         done = run_all(function, tasks) if self.place.xp is np else map(function, tasks)
@@ -137,74 +141,57 @@ class Binned:
 
     def _load(self, part: Part) -> Loaded:
         first = int(part.features[0])
-        loaded = (self._loaded or {}).get(first) or part.load()
-        if self._loaded is not None:
+        loaded = self._loaded.get(first) or part.load()
+        if self._several_passes and len(self.strips) == 1:
             self._loaded[first] = loaded
         self.kinds[part.features] = loaded.kind
         return loaded
 
     def _of_part(self, of_panel: Callable[[Panel], _Results], part: Part) -> _Results:
         X, _, n_levels = self._load(part)
-
-        def of_matrix(matrix: Matrix, features: np.ndarray, edges: Any = None) -> _Results:
-            known = self._edges
-            if edges is None and known is not None:
-                edges = known.get(_key(features))
-            matrix, edges = self._with_edges(matrix, features, n_levels, edges)
-            if known is not None:
-                known[_key(features)] = edges
-            return [r for panel in _panels(features, matrix, edges) for r in of_panel(panel)]
-
         # With the edges known beforehand, X is read as it lies.
-        if isinstance(X, Dense) and X.view is not None and X.positions is None:
-            edges = (self._edges or {}).get(_key(part.features))
-            if edges is None:
-                edges = self._whole_numbers(X, part.features, n_levels)
-            if isinstance(edges, np.ndarray):
-                return of_matrix(X, part.features, edges)
+        has_view = isinstance(X, Dense) and X.view is not None and X.positions is None
+        if has_view and (cuts := self._cuts_without_sorting(X, part.features, n_levels)):
+            return [r for panel in _cut(X, part.features, cuts) for r in of_panel(panel)]
 
-        panels = whole_columns(X, self.engine)
-        return [
-            result
-            for stage in panels.stages()
-            for result in self._each(lambda p: of_matrix(panels[p], part.features[p]), stage)
-        ]
+        def of_columns(span: slice) -> _Results:
+            panels = self._panels(whole[span], part.features[span], n_levels)
+            return [result for panel in panels for result in of_panel(panel)]
 
-    def _with_edges(
-        self, X: Matrix, features: np.ndarray, n_levels: int | None, edges: Any
-    ) -> tuple[Matrix, Edges | np.ndarray]:
-        """X in memory, and its edges, unless they are given."""
+        whole = panels_to_sort(X, self.engine)
+        return [result for stage in whole.stages() for result in self._each(of_columns, stage)]
+
+    def _panels(self, X: Matrix, features: np.ndarray, n_levels: int | None) -> list[Panel]:
+        """Some whole columns with their edges."""
         X = with_view(X) if isinstance(X, Dense) else X
-        if edges is None:
-            edges = self._whole_numbers(X, features, n_levels)
-        if edges is None:
+        if not (cuts := self._cuts_without_sorting(X, features, n_levels)):
             X, shortcut = _engines.by_column(self.engine, X), _engines.near_quantiles(self.engine)
             edges = find_edges(X, self._rows, self.bins, self.is_levels[features], shortcut)
-        return X, edges
+            cuts = [(run, BinReduction(edges=edges.table(run))) for run in edges.runs()]
+            self._keep(features, cuts)
+        return _cut(X, features, cuts)
 
-    def _whole_numbers(
-        self, X: Matrix, features: np.ndarray, n_levels: int | None
-    ) -> np.ndarray | None:
-        """Edges for all columns, if X holds so few whole numbers that each has a bin."""
+    def _cuts_without_sorting(self, X: Matrix, features: np.ndarray, n_levels: int | None) -> _Cuts:
+        """Those of an earlier pass, or those of a few whole numbers; otherwise none."""
+        if cuts := self._cuts.get(_key(features)):
+            return cuts
         if n_levels is not None:
-            return np.arange(max(n_levels - 1, 0), dtype=np.float64)
-        most = self.bins
-        if self.is_levels[features].all():
-            most = max(most, min(_SHORT_RANGE, X.shape[0] // 16))
-        bounds = _bounds(X.view if isinstance(X, Dense) else X.data, min(most, _SHORT_RANGE))
-        if bounds is not None and isinstance(X, Compressed):
-            bounds = min(bounds[0], 0), max(bounds[1], 0)
-        if bounds is None or bounds[1] - bounds[0] >= most or max(map(abs, bounds)) >= 2**24:
-            return None
-        return np.arange(*bounds, dtype=np.float64)
+            edges = np.arange(max(n_levels - 1, 0), dtype=np.float64)
+        elif (found := whole_number_edges(X, self.bins, self.is_levels[features])) is not None:
+            edges = found
+        else:
+            return []
+        self._keep(features, cuts := [(slice(0, len(features)), BinReduction(edges=edges))])
+        return cuts
+
+    def _keep(self, features: np.ndarray, cuts: _Cuts) -> None:
+        if self._several_passes:
+            self._cuts[_key(features)] = cuts
 
 
-def whole_columns(X: Matrix, engine: _engines.Engine) -> Columns | StoredColumns:
-    def cut(matrix: Matrix) -> Columns:
-        transposer = partial(_engines.transposer, engine, BinReduction())
-        return Columns(matrix, columns.panel_width(matrix, _USUAL_CELLS), transposer)
-
-    return StoredColumns(X, cut) if isinstance(X, Dense) and X.stored else cut(X)
+def panels_to_sort(X: Matrix, engine: _engines.Engine) -> Columns | StoredColumns:
+    width = partial(columns.panel_width, n_classes=_USUAL_CELLS)
+    return whole_columns(X, engine, BinReduction(), width)
 
 
 def with_view(X: Dense) -> Dense:
@@ -220,38 +207,10 @@ def _key(features: np.ndarray) -> tuple[int, int]:
 
 
 def _even(d: int, most: int) -> list[slice]:
-    return spans(d, -(-d // -(-d // most)))
+    """The fewest spans of at most that width, about equally wide."""
+    n_spans = ceil(d / most)
+    return spans(d, ceil(d / n_spans))
 
 
-def _panels(features: np.ndarray, X: Matrix, edges: Edges | np.ndarray) -> list[Panel]:
-    if isinstance(edges, np.ndarray):
-        return [Panel(features, X, BinReduction(edges=edges))]
-    return [
-        Panel(features[run], X.columns(run), BinReduction(edges=edges.table(run)))
-        for run in edges.runs()
-    ]
-
-
-def _bounds(values: Any, most: int) -> tuple[int, int] | None:
-    """Bounds on integers; None for floats, or as soon as they are known to span ``most``."""
-    xp, name = namespace(values), str(values.dtype)
-    if name.endswith("bool"):
-        return 0, 1
-    is_wide_unsigned = is_tensor(values) and not values.dtype.is_signed and values.itemsize > 1
-    if "float" in name or is_wide_unsigned or 0 in values.shape:  # torch has no max of those.
-        return None
-    if xp is not np:
-        return int(xp.min(values)), int(xp.max(values))
-    low, high = int(values[:16].min()), int(values[:16].max())
-    if high - low >= most:
-        return None
-    if values.ndim == 2 and abs(values.strides[0]) < abs(values.strides[1]):
-        values = values.T
-    is_least_known = low == 0 and values.dtype.kind == "u"
-
-    def of_block(span: slice) -> tuple[int, int]:
-        return 0 if is_least_known else int(values[span].min()), int(values[span].max())
-
-    height = max((1 << 22) * len(values) // values.nbytes, 1)
-    lows, highs = zip(*run_all(of_block, spans(len(values), height)), strict=True)
-    return min(lows), max(highs)
+def _cut(X: Matrix, features: np.ndarray, cuts: _Cuts) -> list[Panel]:
+    return [Panel(features[run], X.columns(run), reduction) for run, reduction in cuts]

@@ -1,6 +1,7 @@
 """The `Summary` for a reduction that cannot be merged, and so takes whole columns."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -53,47 +54,60 @@ class ColumnSummary(Summary):
         return replace(self, settings=self.settings._replace(reduction=reduction), sums_of=sums_of)
 
     def map_panels(self, function: Callable[[slice], Sequence[Array]]) -> Sequence[Array]:
+        if len(self.panels) == 1 and not self.progress:
+            return function(self.panels[0])
+
         def full_width(panel: slice) -> Sequence[Array]:
             # Among panels of several widths, a last axis of 1 could be one column or all.
             width = panel.stop - panel.start
             parts = [namespace(p).broadcast_to(p, (*p.shape[:-1], width)) for p in function(panel)]
-            if bar is not None:
-                bar.update(width)
+            advance(width)
             return parts
 
-        if len(self.panels) == 1 and not self.progress:
-            return function(self.panels[0])
-        bar = None if self.progress is False else progress_bar(self.progress, self.batch.X.shape[1])
-        try:
+        with progress_bar(self.progress, self.batch.X.shape[1]) as advance:
             return map_panels(full_width, self.panels, self.place, self.columns.stages())
-        finally:
-            if bar is not None:
-                bar.close()
 
 
-def progress_bar(progress: bool | None, n_features: int) -> Any:
-    """With ``progress`` None, it shows only on a terminal, and once the work has proved long."""
-    return imported("tqdm.auto").tqdm(
+@contextmanager
+def progress_bar(progress: bool | None, n_features: int) -> Iterator[Callable[[int], object]]:
+    """Gives a function that is told how many more features are done.
+
+    With ``progress`` None, the bar shows only on a terminal, and once the work has proved long.
+    """
+    if progress is False:
+        yield lambda done: None
+        return
+    with imported("tqdm.auto").tqdm(
         desc="Scoring features",
         total=n_features,
         unit="feature",
         leave=bool(progress),
         delay=0 if progress else _PATIENCE,
         disable=False if progress else None,
-    )
+    ) as bar:
+        yield bar.update
+
+
+def whole_columns(
+    X: Matrix, engine: _engines.Engine, reduction: Reduction, width: Callable[[Matrix], int]
+) -> Columns | StoredColumns:
+    """X in panels of whole columns. ``width`` says how wide, for X or for a strip of it."""
+
+    def cut(part: Matrix) -> Columns:
+        transposer = partial(_engines.transposer, engine, reduction)
+        return Columns(part, width(part), transposer)
+
+    return StoredColumns(X, cut) if isinstance(X, Dense) and X.stored else cut(X)
 
 
 def of_batch(settings: Settings, batch: Batch, targets: Targets) -> ColumnSummary:
     X, reduction, n_classes = batch.X, settings.reduction, targets.rows.n_classes
     engine = _engines.choose(reduction, X, settings.engine)
     check_scorable(reduction, batch, n_classes)
-
-    def cut(part: Matrix) -> Columns:
-        transposer = partial(_engines.transposer, engine, reduction)
-        return Columns(part, reduction.panel_width(part, n_classes), transposer)
-
     with X.place.computing():
-        columns = StoredColumns(X, cut) if isinstance(X, Dense) and X.stored else cut(X)
+        columns = whole_columns(
+            X, engine, reduction, lambda part: reduction.panel_width(part, n_classes)
+        )
         prepare = partial(_engines.prepare, engine, reduction)
         prepare = partial(many.prepare, prepare) if settings.per_target else prepare
         rows = prepare(batch, targets.rows)

@@ -15,7 +15,7 @@ from xfscore._core.arrays import Array, namespace, sum_of_others, to_host, untra
 from xfscore._core.columns import Matrix
 from xfscore._core.rows import Rows
 from xfscore._core.threads import run_all, spans
-from xfscore._inputs import Batch, Features
+from xfscore._inputs import Batch, Features, named_columns
 from xfscore._reductions.base import Fault
 from xfscore._reductions.marker_totals import MarkerTotalReduction
 from xfscore._reductions.ranks import RankReduction, RankSums
@@ -30,8 +30,9 @@ from xfscore._state.settings import NanPolicy, Settings
 from xfscore._state.update import by_columns, fetch_if_small, is_lazy
 
 # The columns that are computed for each class and feature by themselves.
-_FIELDS = ["auc", "statistic", "pvalue", "mean", "mean_base", "present", "present_base"]
-_FIELDS += ["log2_fold_change"]
+_OF_TEST = ["auc", "statistic", "pvalue"]
+_OF_MEANS = ["mean", "mean_base", "present", "present_base", "log2_fold_change"]
+_FIELDS = [*_OF_TEST, *_OF_MEANS]
 # Cells of the table that a thread puts in order at a time.
 _TASK_CELLS = 1 << 14
 
@@ -75,7 +76,8 @@ def markers(
 ) -> Any:
     """A table of how well each feature marks each class, best first within a class.
 
-    Each class is compared with its base: all other rows, or the reference class.
+    Each class is compared with its base: all other rows, or the reference class. y and
+    ``sample_weight`` may be the names of columns of a table, or of an AnnData's ``obs``.
 
     Parameters
     ----------
@@ -114,14 +116,15 @@ def markers(
     0     a    left  1.0   8.0          0.67
     1     b   right  1.0   4.0          0.33
     """
-    if top is not None and (not isinstance(top, int | np.integer) or top < 1):
+    is_integer = isinstance(top, int | np.integer) and not isinstance(top, bool)
+    if top is not None and not (is_integer and top >= 1):
         raise ValueError(f"top={top!r} must be a positive integer, or None to keep all features.")
     if isinstance(names, str):
         raise TypeError(f"names={names!r} is one value. Pass a name for each feature.")
     library = frames.frame_library(X)
     shared = {"ignore_index": ignore_index, "classes": classes, "engine": engine}
     settings = Settings.read(RankReduction, "classes", nan_policy=nan_policy, **shared)
-    X, y, sample_weight = fetch_if_small(X, y, sample_weight)
+    X, y, sample_weight = fetch_if_small(*named_columns.split(X, y, sample_weight)[:3])
     compute = partial(_of_batch, settings, reference, log1p)
     if is_lazy(X):
         blocks, parts = zip(*by_columns(settings, X, y, sample_weight, compute), strict=True)
@@ -201,7 +204,7 @@ def _table(library: Any, part: _Part, names: Any, top: int | None) -> Any:
     (n_classes, d), position = part.fields[0].shape, {c: i for i, c in enumerate(part.classes)}
     kept = min(top or d, d)
     codes = np.array([position[label] for label in part.categories or part.classes])
-    keys = [*_FIELDS[:3], "adjusted_pvalue", *_FIELDS[3:]]
+    keys = [*_OF_TEST, "adjusted_pvalue", *_OF_MEANS]
     features, values = np.empty((n_classes, kept), np.int64), np.empty((len(keys), n_classes, kept))
 
     def fill(span: slice) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 from xfscore._core.arrays import Array, to_host_together, untraced
 from xfscore._core.frames import frame, frame_library
 from xfscore._engines import Engine
-from xfscore._inputs import lazy, tables
+from xfscore._inputs import mixed, named_columns
 from xfscore._reductions.bins import BinCounts, BinReduction
 from xfscore._scores import pvalues
 from xfscore._scores.binned_call import BinnedCall
@@ -43,6 +43,7 @@ def rank(
         Classes, or a continuous target. A column that is named is not ranked itself.
     bins, categorical, continuous, ignore_index, engine
         As in `mutual_info`. With ``ignore_index=numpy.nan``, rows without a target are left out.
+        ``categorical`` refers to the table as it is given, with the columns that are named.
     sample_weight : array-like of shape (n,), or the name of a column, optional
         How many times each row counts.
     progress : bool, optional
@@ -76,8 +77,9 @@ def rank(
     1      id  number         0.00
     """
     library = frame_library(X)
-    X, y = _without(X, y, "y")
-    X, sample_weight = _without(X, sample_weight, "sample_weight")
+    X, y, sample_weight, all_names, taken = named_columns.split(X, y, sample_weight)
+    if taken:
+        categorical = mixed.without_columns(categorical, all_names, taken)
     settings = Settings.read(
         BinReduction,
         "classes or continuous",
@@ -120,27 +122,3 @@ def _describe(counts: BinCounts) -> tuple[Array, ...]:
         counts.missing() / table.total,
         table.n_bins(),
     )
-
-
-def _without(X: Any, key: Any, name: str) -> tuple[Any, Any]:
-    """If the key names a column of a table: the table without it, and the column."""
-    is_pandas = tables.is_pandas(X) or lazy.is_frame(X)
-    has_levels = is_pandas and getattr(getattr(X, "columns", None), "nlevels", 1) > 1
-    if not (isinstance(key, str | int | np.integer) or (has_levels and isinstance(key, tuple))):
-        return X, key
-    table = X if is_pandas else tables.wrap(X)
-    if not hasattr(table, "columns"):  # An AnnData or a DataArray has names of its own.
-        return X, key
-    names = list(table.columns)
-    if names.count(key) != 1:
-        listed = ", ".join(map(repr, names[:20])) + ", ..." * (len(names) > 20)
-        raise ValueError(
-            f"{name}={key!r} names {names.count(key)} columns of X, which has {listed}. Pass the "
-            "name of a single column, or the values."
-        )
-    if not is_pandas:
-        return table.drop(key).to_native(), table.get_column(key).to_native()
-    if lazy.is_frame(X):
-        return X.drop(columns=[key]), X[key]
-    rest = X.copy(deep=False)  # pandas 2 would copy the data in ``drop``.
-    return rest, rest.pop(key)

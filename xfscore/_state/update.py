@@ -40,6 +40,13 @@ def by_columns(
     return imported("xfscore._state.dask_columns").by_columns(settings, X, y, sample_weight, work)
 
 
+def in_strips(
+    settings: Settings, X: Any, y: Any, sample_weight: Any
+) -> tuple[Batch, list[tuple[slice, Callable[[], Any]]]]:
+    """A batch with a stand-in for a lazy X, and the strips of its columns, each to be computed."""
+    return imported("xfscore._state.dask_columns").in_strips(settings, X, y, sample_weight)
+
+
 def update(state: State, X: Any, y: Any, sample_weight: Any) -> State:
     X, y, sample_weight = fetch_if_small(X, y, sample_weight)
     if not is_lazy(X):

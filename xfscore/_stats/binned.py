@@ -15,7 +15,7 @@ from xfscore._engines import Engine
 from xfscore._inputs import Features, lazy, vectors
 from xfscore._reductions.bins import BinCounts, BinReduction, BinRows
 from xfscore._reductions.edges import find_edges
-from xfscore._scores.binned import check_bins, whole_columns, with_view
+from xfscore._scores.binned import check_bins, panels_to_sort, with_view
 from xfscore._scores.contrast import Contrast
 from xfscore._scores.information import cramers_v_of, gain_ratio_of, mutual_info_of
 from xfscore._scores.record import Score
@@ -198,7 +198,7 @@ def bin_edges(sample: Any, bins: int = 16, *, sample_weight: Any = None) -> list
         targets = settings.read_targets(batch)
         if targets is None:
             raise ValueError("sample has no rows. Pass some rows like those to come.")
-        rows, panels = BinRows(targets.rows), whole_columns(batch.X, "portable")
+        rows, panels = BinRows(targets.rows), panels_to_sort(batch.X, "portable")
         for stage in panels.stages():
             for X in (_as_compared(panels[panel]) for panel in stage):
                 values, starts, sizes = find_edges(X, rows, bins, np.zeros(X.shape[1], bool))
