@@ -50,10 +50,15 @@ def _kernel(word: np.dtype[Any]) -> Callable[..., None]:
                 for column in range(lanes):
                     for row in range(lanes):
                         columns[np.uint64(left + column), np.uint64(top + row)] = tile[column, row]
-        for row in range(height if width == d else 0, n):
-            simd.prefetch(first + (row + _AHEAD) * row_step + width * column_step)
-            for column in range(width if row < height else 0, d):
-                columns[column, row] = X[row, column]
+        # What is left is copied column by column, for a few rows at a time.
+        for top in range(height if width == d else 0, n, lanes):
+            left, bottom = width if top < height else 0, min(top + lanes, n)
+            for row in range(top + _AHEAD, bottom + _AHEAD):
+                simd.prefetch(first + row * row_step + left * column_step)
+                simd.prefetch(first + row * row_step + (d - 1) * column_step)
+            for j in range(np.uint64(left), np.uint64(d)):
+                for i in range(np.uint64(top), np.uint64(bottom)):
+                    columns[j, i] = X[i, j]
 
     written = from_dtype(word)[:, ::1]
     arguments = reading(from_dtype(word), 2, "A"), written, written, types.int64[::1]
