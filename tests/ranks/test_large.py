@@ -147,6 +147,16 @@ def test_extra_memory_and_threads(layout):
     np.testing.assert_allclose(results[0], expected("kruskal", data)[0], rtol=1e-9)
 
 
+@pytest.mark.parametrize("weighted", [False, True])
+def test_equal_columns_tie_for_many_targets_whatever_is_beside_them(weighted):
+    rng = np.random.default_rng(0)
+    X, concepts = rng.integers(9, size=(1000, 65)), rng.random((1000, 12)) < 0.3
+    X[:, 32], X[:, 33], X[:, 64] = X[:, 0], rng.integers(10**6, size=1000), X[:, 0]
+    options = {"sample_weight": rng.uniform(1, 2, 1000) if weighted else None, "engine": "numba"}
+    for values in xfscore.mann_whitney(X, concepts, per_target=True, **options):
+        assert (values[:, [32, 64]] == values[:, :1]).all()
+
+
 @pytest.mark.usefixtures("double")
 @EACH_SCORE
 def test_x_stays_on_its_device(name):

@@ -18,7 +18,7 @@ from xfscore._core.matrix import Compressed, Dense
 from xfscore._core.search import at, search_rows
 from xfscore._core.threads import run_all, spans
 from xfscore._reductions.bins import BinRows
-from xfscore._reductions.sorting import picked, sortable, sparse_entries, total_of
+from xfscore._reductions.sorting import picked, sort_with_order, sortable, sparse_entries, total_of
 
 # Entries that the host sorts at a time: bare, and with weights, which take many temporaries.
 _HOST_ENTRIES, _WEIGHTED_ENTRIES = 3 << 19, 1 << 17
@@ -228,13 +228,13 @@ def _sort_weighted(values: Array, weights: list[Array]) -> _Sorted:
     xp = namespace(values)
     counts = (total_of(weights) > 0) & (values == values)
     values = xp.where(counts, values, _largest(values))
-    order = xp.argsort(values, axis=1, stable=False)
+    ordered, order = sort_with_order(values)
     running = [
         xp.cumulative_sum(picked(xp.where(counts, part, 0), order), axis=1, include_initial=True)
         for part in weights
     ]
     size = xp.count_nonzero(counts, axis=1)[:, None]
-    return _Sorted(picked(values, order), size, sum(running[1:], running[0]))
+    return _Sorted(ordered, size, sum(running[1:], running[0]))
 
 
 def _edges_of(ordered: _Sorted, bins: int, is_levels: np.ndarray) -> Iterator[_Group]:

@@ -107,6 +107,7 @@ def _products(
 
 def _midranks(entries: Entries) -> _Ranked:
     """With the entries in their given order, on the first axis."""
-    ranks, zeros = Midranks.of(entries.values, entries.weights), place_of(entries.values).zeros
-    sums = ranks.sum_r2(), ranks.sum_r3(), entries.flagged(zeros(entries.values.shape[0]))
+    ranks = Midranks.of(entries.values, entries.weights, repeatable=True)
+    zeros = place_of(entries.values).zeros(entries.values.shape[0])
+    sums = ranks.sum_r2(), ranks.sum_r3(), entries.flagged(zeros)
     return _Ranked(ranks.of_entries().T, *(field[None, :] for field in sums))

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xfscore._core.arrays import Array, namespace, place_of
+from xfscore._core.arrays import Array, namespace
 from xfscore._reductions.sorting import Around, Runs, picked, sort_with_order, total_of
 
 
@@ -22,18 +22,22 @@ class Midranks(NamedTuple):
     weighted: Array
 
     @classmethod
-    def of(cls, values: Array, weights: list[Array]) -> "Midranks":
-        """``weights`` are the exact parts of each entry's weight, or of each row's."""
+    def of(cls, values: Array, weights: list[Array], repeatable: bool = False) -> "Midranks":
+        """``weights`` are the exact parts of each entry's weight, or of each row's.
+
+        With ``repeatable``, NumPy rounds a column's ranks in one way, whatever is beside it.
+        """
         if not isinstance(values, np.ndarray):
             return _portably(values, weights)
         first = weights[0]
         weighs_one = first.ndim == 1 and first.dtype.kind == "i" and (first == 1).all()
         weight = None if weighs_one else total_of(weights)
-        if values.dtype.kind in "iu":
+        repeatable = repeatable and first.dtype.kind == "f"  # Numbers of rows are not rounded.
+        if values.dtype.kind in "iu" and not repeatable:
             low, high = values.min(), values.max()
             if (n_levels := int(high) - int(low) + 1) <= values.shape[1]:
                 return _by_counting(values - low, n_levels, weight)
-        return _by_sorting(values, weight)
+        return _of_sorted(*sort_with_order(values, repeatable), weight)
 
     def aligned(self, of_entries: Array) -> Array:
         """Something that each entry or each row has, in the order of the ranks."""
@@ -64,9 +68,9 @@ def sum_of_row_products(a: Array, b: Array) -> Array:
 
 
 def _portably(values: Array, weights: list[Array]) -> Midranks:
-    order = place_of(values).xp.argsort(values, axis=1, stable=False)
+    ordered, order = sort_with_order(values)
     weights = [picked(part, order) for part in weights]
-    rank = Around.of(weights, Runs.of(picked(values, order))).rank()
+    rank = Around.of(weights, Runs.of(ordered)).rank()
     return Midranks(rank, order, total_of(weights) * rank)
 
 
@@ -81,8 +85,8 @@ def _by_counting(levels: np.ndarray, n_levels: int, weight: np.ndarray | None) -
     return Midranks(rank, None, rank if weight is None else rank * weight)
 
 
-def _by_sorting(values: np.ndarray, weight: np.ndarray | None) -> Midranks:
-    (width, n), (ordered, order) = values.shape, sort_with_order(values)
+def _of_sorted(ordered: np.ndarray, order: np.ndarray, weight: np.ndarray | None) -> Midranks:
+    width, n = ordered.shape
     # With the columns laid end to end, each tie is a run from one bound to the next.
     is_bound = np.ones(width * n + 1, bool)
     np.not_equal(ordered[:, 1:], ordered[:, :-1], out=is_bound[:-1].reshape(width, n)[:, 1:])

@@ -42,13 +42,11 @@ class RankProductReduction(SortingReduction):
         prepared, y = super().prepare(batch, rows), _unrounded(batch, rows)[None, :]
         ranks = Midranks.of(y, prepared.weights)
         target, sum_r2 = ranks.of_entries()[0, :], ranks.sum_r2()[0]
+        prepared = prepared._replace(target=target, target_sum_r2=sum_r2)
         if not self.omit:
-            return prepared._replace(target=target, target_sum_r2=sum_r2)
-        ordered, order = (
-            sort_with_order(y) if ranks.order is None else (ranks.aligned(y), ranks.order)
-        )
-        in_order = {"target_order": order[0, :], "target_ties": Runs.of(ordered)}
-        return prepared._replace(target=target, target_sum_r2=sum_r2, **in_order)
+            return prepared
+        order = sort_with_order(y)[1] if ranks.order is None else ranks.order
+        return prepared._replace(target_order=order[0, :], target_ties=Runs.of(picked(y, order)))
 
     def reduce_dense(self, X: Dense, rows: Any) -> RankProducts:
         def reduce(entries: Entries) -> RankProducts:

@@ -122,10 +122,13 @@ def picked(array: Array, positions: Array) -> Array:
     return xp.take_along_axis(array, positions, axis=1)
 
 
-def sort_with_order(values: Array) -> tuple[Array, Array]:
-    """Each column in ascending order, and the positions that sort it. It must hold no NaN."""
+def sort_with_order(values: Array, repeatable: bool = False) -> tuple[Array, Array]:
+    """Each column in ascending order, and the positions that sort it. It must hold no NaN.
+
+    With ``repeatable``, NumPy orders a column's ties in one way, whatever columns are beside it.
+    """
     xp, n = namespace(values), values.shape[1]
-    if xp is not np or values.size < _PACKED_ENTRIES:
+    if xp is not np or (values.size < _PACKED_ENTRIES and not repeatable):
         order = xp.argsort(values, axis=1, stable=False)
         return picked(values, order), order
     # Integers in the order of the values, whose last bits make way for their positions.
@@ -139,7 +142,7 @@ def sort_with_order(values: Array) -> tuple[Array, Array]:
     ordered = picked(values, order)
     # Values that differ in those bits alone may be out of order. A stable sort is quick if few are.
     if descents := np.count_nonzero(ordered[:, 1:] < ordered[:, :-1]):
-        mended = ordered.argsort(axis=1, stable=64 * descents < values.size)
+        mended = ordered.argsort(axis=1, stable=repeatable or 64 * descents < values.size)
         return picked(ordered, mended), picked(order, mended)
     return ordered, order
 

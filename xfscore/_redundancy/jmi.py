@@ -89,22 +89,20 @@ def jmi(
         data = call.summary(several_passes=True)
         picks = _pick(data, rule.count(call.batch.X.shape[1]) or 0)
         picked = place.put(np.array(picks, np.int64), place.index)
-    return (
-        present(picked, Features((len(picks),), wrapper="torch"), None)
-        if wrapper == "torch"
-        else picked
-    )
+    if wrapper != "torch":  # Positions take no labels.
+        return picked
+    return present(picked, Features((len(picks),), wrapper="torch"), None)
 
 
 def _pick(data: BinnedSummary, k: int) -> list[int]:
     merit = to_host(mutual_info_of(data)).astype(np.float64)
-    is_left = ~np.isnan(merit)
+    is_left, joint_total = ~np.isnan(merit), np.zeros_like(merit)
     picks: list[int] = []
     while len(picks) < k and is_left.any():
         if picks:
-            with_last = to_host(_joint_information(data, picks[-1]))
-            merit = with_last + (merit if len(picks) > 1 else 0.0)
-        picks.append(int(np.argmax(is_left & (merit >= merit[is_left].max() * (1 - _TIE)))))
+            merit = joint_total = joint_total + to_host(_joint_information(data, picks[-1]))
+        is_best = is_left & (merit >= merit[is_left].max() * (1 - _TIE))
+        picks.append(int(np.argmax(is_best)))
         is_left[picks[-1]] = False
     return picks
 

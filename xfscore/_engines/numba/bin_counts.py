@@ -63,9 +63,12 @@ def reduce(reduction: BinReduction, X: Dense | Compressed, rows: Rows | BinRows)
         return counts
 
     is_bytes = X.view is not None and X.view.dtype.char in "B?" and X.view.strides[1] == 1
-    is_plain = rows.weights is None and first >= 0 and d >= _LONG_ROW and n < 2**32
+    fits_byte_kernel = rows.weights is None and first >= 0 and d >= _LONG_ROW and n < 2**32
+    # A task must outweigh the table that it fills.
     n_tasks = min(max(n * d // max(TASK_ENTRIES, 16 * prod(shape)), 1), _MOST_TASKS)
-    parts = run_all(of_bytes if is_bytes and is_plain else of_any, spans(n, -(-n // n_tasks)))
+    parts = run_all(
+        of_bytes if is_bytes and fits_byte_kernel else of_any, spans(n, -(-n // n_tasks))
+    )
     return BinCounts.of(_by_bin(sum(parts[1:], parts[0])[:-1]))
 
 
@@ -116,6 +119,9 @@ def _bisect(edges, row, value):  # type: ignore[no-untyped-def]
 
 @cache
 def _dense_kernel(dtype: np.dtype[Any]) -> Callable[..., None]:
+    """Takes a chunk of rows a column at a time: it copies the values, finds their bins in one of
+    three ways, and counts those. ``first`` is what `_first_of_whole_numbers` gives."""
+
     def count_bins(X, edges, first, codes, weights, counts):  # type: ignore[no-untyped-def]
         (n, d), n_edges, skipped = X.shape, edges.shape[1], len(counts) - 1
         flat, class_size = counts.reshape(-1), d * counts.shape[2]

@@ -36,10 +36,23 @@ class Tags(NamedTuple):
     weighted: bool
 
 
+class Sorted(NamedTuple):
+    """A group of sorted columns, as the arguments that both kernels start with."""
+
+    tags: Tags
+    records: Array
+    # For each column, where its segments lie in ``records``, and its tags of NaN in ``missing``.
+    bounds: Array
+    missing: Array
+    # How many rows count.
+    n: int
+    # Scratch for `_weigh_later`.
+    later: Array
+
+
 _VECTOR, _MATRIX = types.float64[::1], types.float64[:, ::1]
 _TAGS = types.NamedTuple([types.uint32[::1], _VECTOR, _MATRIX, _MATRIX, types.boolean], Tags)
-# The arguments that all kernels start with: tags, records, bounds, missing tags, and n.
-_SORTED = _TAGS, types.uint64[::1], types.int64[:, ::1], types.uint32[::1], types.int64
+_SORTED = _TAGS, types.uint64[::1], types.int64[:, ::1], types.uint32[::1], types.int64, _VECTOR
 
 
 class Segment(NamedTuple):
@@ -135,6 +148,7 @@ def _in_one_pool(
         records, codes, weights = segments[side]
         start, end = np.uint64(0), np.uint64(len(records))
         while start < end:
+            # The shortcut takes a run of entries without ties. Then comes one tie, of any size.
             first, rank = start, below + 0.5 - total / 2
             while start + _ONE < end and not weighted:
                 record = records[start]
@@ -229,7 +243,7 @@ def pool_kernel() -> Callable[..., None]:
 
     indices = [reading(types.int64)] * 2
     outputs = _MATRIX, _MATRIX, _VECTOR, _VECTOR, _VECTOR
-    return compiled(sweep_pool, (), *_SORTED, _VECTOR, _VECTOR, *indices, *outputs)
+    return compiled(sweep_pool, (), *_SORTED, _VECTOR, *indices, *outputs)
 
 
 # What is kept for each class during a sweep in pairs: the weight below the tie at hand, in it and
@@ -335,4 +349,4 @@ def pairs_kernel() -> Callable[..., None]:
 
     # The cache is keyed on the sources of this folder, and `pair_terms` lies elsewhere.
     variant = (zlib.crc32(pair_terms.__code__.co_code),)
-    return compiled(sweep_pairs, variant, *_SORTED, _VECTOR, types.uint64, *[_MATRIX] * 4)
+    return compiled(sweep_pairs, variant, *_SORTED, types.uint64, *[_MATRIX] * 4)

@@ -84,36 +84,57 @@ class _Unsorted(Exception):
     """A sparse column's rows do not ascend, or lie outside X."""
 
 
-def _sorted_groups(X: Dense | Compressed, rows: TaggedRows) -> Iterator[tuple[slice, Any]]:
-    """Groups of columns, each with the arguments that the sweeps start with."""
-    (n, d), gap = X.shape, len(rows.tags.class_parts) + 1
-    if isinstance(X, Dense):
-        bits, row_numbers = _Bits.of(in_memory(X).view), _NO_ROWS
-        words, starts = by_column(bits.words).ravel("F"), np.arange(d + 1) * n
-    else:
+class _Columns(NamedTuple):
+    """A panel's entries, column after column. Those of column j start at ``starts[j]``."""
+
+    bits: _Bits
+    # The row of each entry; empty if X is dense.
+    rows: np.ndarray
+    starts: np.ndarray
+
+    @classmethod
+    def of(cls, X: Dense | Compressed) -> "_Columns":
+        n, d = X.shape
+        if isinstance(X, Dense):
+            bits = _Bits.of(in_memory(X).view)
+            bits = bits._replace(words=by_column(bits.words).ravel("F"))
+            return cls(bits, _NO_ROWS, np.arange(d + 1) * n)
         if X.indices.dtype != np.int32:
             X = canonical(X)  # Which checks the indices before they are narrowed.
-        bits, row_numbers = _Bits.of(X.data), X.indices.astype(np.int32, copy=False).view(np.uint32)
-        words, starts = bits.words, X.indptr.astype(np.int64)
+        rows = X.indices.astype(np.int32, copy=False).view(np.uint32)
+        return cls(_Bits.of(X.data), rows, X.indptr.astype(np.int64))
+
+
+def _sorted_groups(
+    X: Dense | Compressed, rows: TaggedRows
+) -> Iterator[tuple[slice, rank_sweeps.Sorted]]:
+    """Groups of columns with their sorted records. Each overwrites the one before."""
+    (words, sign, infinity), row_numbers, starts = _Columns.of(X)
+    # Beside its entries, a column's slot has room for the zeros of each class, and one to spare.
+    d, gap = X.shape[1], len(rows.tags.class_parts) + 1
     slots = starts + gap * np.arange(d + 1)
     cuts = np.unique(np.append(np.searchsorted(slots, np.arange(0, slots[-1], _GROUP_RECORDS)), d))
-    size, longest = np.diff(slots[cuts]).max(), np.diff(slots).max()
+    largest_group, largest_slot = np.diff(slots[cuts]).max(), np.diff(slots).max()
+
     is_wide, word = words.itemsize == 8, words.dtype.type
-    records, keys, spare = (np.empty(k, np.uint64) for k in (size, size * is_wide, longest))
-    missing, counts = np.empty(size, np.uint32), np.empty(2 << radix.DIGIT_BITS, np.uint32)
-    later = spare.view(np.float64)
+    records, missing = np.empty(largest_group, np.uint64), np.empty(largest_group, np.uint32)
+    wide_keys = np.empty(largest_group if is_wide else 0, np.uint64)
+    digit_counts = np.empty(2 << radix.DIGIT_BITS, np.uint32)
+    # Each of the three steps uses this as scratch, in a dtype of its own.
+    spare = np.empty(largest_slot, np.uint64)
     make_records = radix.record_kernel(words.dtype)
     for start, stop in pairwise(cuts.tolist()):
         bounds = np.empty((stop - start, radix.BOUNDS), np.int64)
-        source = words, row_numbers, starts[start:], rows.of_row, word(bits.sign)
-        filled = records, keys, missing, bounds, spare.view(np.int32)
-        if not make_records(*source, word(bits.infinity), gap, *filled):
+        source = words, row_numbers, starts[start:], rows.of_row, word(sign), word(infinity), gap
+        if not make_records(*source, records, wide_keys, missing, bounds, spare.view(np.int32)):
             raise _Unsorted
         if is_wide:
-            radix.wide_sort_kernel()(records, keys, bounds, spare, counts, rows.n_codes)
+            radix.wide_sort_kernel()(records, wide_keys, bounds, spare, digit_counts, rows.n_codes)
         else:
-            radix.sort_kernel()(records, bounds, spare, counts, rows.n_codes)
-        yield slice(start, stop), (rows.tags, records, bounds, missing, rows.n_counted, later)
+            radix.sort_kernel()(records, bounds, spare, digit_counts, rows.n_codes)
+        later = spare.view(np.float64)
+        group = rank_sweeps.Sorted(rows.tags, records, bounds, missing, rows.n_counted, later)
+        yield slice(start, stop), group
 
 
 def _swept(
@@ -122,10 +143,9 @@ def _swept(
     """Has the sweep fill the outputs, whose first axis is the columns. Returns which have NaN."""
     has_nan = np.empty(X.shape[1], bool)
     try:
-        for group, arguments in _sorted_groups(X, rows):
-            sweep(*arguments, *given, *(output[group] for output in outputs))
-            bounds = arguments[2]
-            has_nan[group] = bounds[:, radix.MISSING] != bounds[:, radix.MISSING + 1]
+        for columns, group in _sorted_groups(X, rows):
+            sweep(*group, *given, *(output[columns] for output in outputs))
+            has_nan[columns] = group.bounds[:, radix.MISSING] != group.bounds[:, radix.MISSING + 1]
     except _Unsorted:
         assert isinstance(X, Compressed)
         return _swept(canonical(X), rows, sweep, given, outputs)
