@@ -138,6 +138,12 @@ def _check_number(name: str, value: Any) -> None:
         raise ValueError(f"{name}={value!r} is out of range; use a value from {low} to {high}.")
 
 
+def as_result(returned: Any) -> Any:
+    """What a score function gave, with a list of two arrays as a pair, as in scikit-learn."""
+    is_pair = isinstance(returned, list) and len(returned) == 2 and hasattr(returned[0], "__len__")
+    return tuple(returned) if is_pair else returned
+
+
 def unpack(scores: Any) -> tuple[Array, Array | None]:
     """Return the statistic and the p-values (or None) of a score's result, as float arrays."""
     if hasattr(scores, "statistic") and hasattr(scores, "pvalue"):

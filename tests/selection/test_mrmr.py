@@ -26,13 +26,11 @@ def plain_mrmr(relevance, r, k, max_correlation=0.999):
     relevance, r, picks = np.atleast_2d(relevance), abs(r), []
     for turn in range(k):
         row = relevance[turn % len(relevance)]
-
-        def merit(j, row=row):
-            strengths = r[j, picks]
-            redundancy = np.maximum(strengths, 0.001).mean() if picks else 1
-            return row[j] > 0, not (strengths > max_correlation).any(), row[j] / redundancy, -j
-
-        picks.append(max(set(range(len(row))) - set(picks), key=merit))
+        strengths = r[:, picks]
+        redundancy = np.maximum(strengths, 0.001).mean(axis=1) if picks else 1
+        is_distinct = ~(strengths > max_correlation).any(axis=1)
+        merits = zip(row > 0, is_distinct, row / redundancy, -np.arange(len(row)), strict=True)
+        picks.append(-int(max(merit for merit in merits if -merit[-1] not in picks)[-1]))
     return picks
 
 
@@ -64,13 +62,45 @@ def test_agrees_with_the_definition(seed):
     assert mrmr(X, y, k, max_correlation=limit).tolist() == expected(X, y, k, max_correlation=limit)
 
 
-def test_most_picks_take_no_pass_over_x():
+@pytest.fixture
+def passes(monkeypatch):
+    """The number of features that each reading of X has correlated."""
+    sizes, between = [], Correlations.between
+
+    def counted(self, features, partners):
+        sizes.append(len(features))
+        return between(self, features, partners)
+
+    monkeypatch.setattr(Correlations, "between", counted)
+    return sizes
+
+
+def test_few_relevant_features_take_one_pass_over_all(passes):
     X, y = sample(0, n=200, d=600)
     X[:, :30] += 3 * y[:, None]
+    assert mrmr(X, y, 25).tolist() == expected(X, y, 25)
+    assert len(passes) < 6
+    assert sum(size > 200 for size in passes) == 1
+
+
+@pytest.mark.parametrize("convert", [np.asarray, np.asfortranarray, pl.DataFrame])
+@pytest.mark.parametrize("seed", range(3))
+def test_a_pass_serves_several_picks_where_all_features_correlate(convert, seed, passes):
+    X, y = sample(seed, n=700, d=260, factors=(4, 12, 30)[seed])
+    weights = np.arange(700) % 3 if seed else np.ones(700, int)
+    copies = expected(X.repeat(weights, axis=0), y.repeat(weights), 40)
+    X[weights == 0] = np.nan
     with engines_used() as used:
-        picks = mrmr(X, y, 25)
-    assert picks.tolist() == expected(X, y, 25)
-    assert len(used) < 6
+        picks = mrmr(convert(X + 2.0**40), y, 40, sample_weight=weights if seed else None)
+    assert picks.tolist() == copies
+    assert used == ["numba"] * 2  # The relevance, and the choice of the kernel.
+    assert len(passes) < 20
+
+
+def test_the_kernel_follows_features_that_lie_in_another_order():
+    X, y = sample(8, n=600, factors=5)
+    channels_last = X.reshape(600, 6, 40).transpose(0, 2, 1).copy().transpose(0, 2, 1)
+    assert mrmr(channels_last, y, 20).tolist() == expected(X, y, 20)
 
 
 @pytest.mark.parametrize("offset", [0, 2.0**40])

@@ -1,6 +1,9 @@
 """The products of many targets against exact arithmetic, where a common shift would lose digits."""
 
+from dataclasses import replace
+
 import numpy as np
+import polars as pl
 import pytest
 import scipy.sparse as sp
 from hypothesis import given
@@ -9,6 +12,7 @@ from hypothesis import strategies as st
 import xfscore
 from tests.backends import on
 from tests.oracle import assert_close, assert_exact, two_pass
+from tests.samples import sample, weights_for
 from tests.targets.cases import N, concepts, continuous, features, label_sets
 
 with_products = on(lambda backend: backend.has_float64 and backend.library != "strict")
@@ -106,3 +110,39 @@ def test_property_any_draw_is_exact(seed, offset, share):
     X[rng.integers(2, 16), 0] = np.nan
     result = xfscore.fisher_score(X, Y, per_target=True, nan_policy="omit")
     assert_each_exact("fisher_score", result, X, Y)
+
+
+KERNEL_FORMS = {
+    "row-major": np.ascontiguousarray,
+    "column-major": np.asfortranarray,
+    "every other column": lambda X: X.repeat(2, axis=1)[:, ::2],
+    "table": pl.DataFrame,
+}
+
+
+@pytest.mark.parametrize("form", KERNEL_FORMS)
+@pytest.mark.parametrize(("n", "d", "n_targets"), [(70_001, 19, 7), (301, 2100, 5), (97, 3, 6)])
+def test_the_kernel_of_continuous_targets(form, n, d, n_targets):
+    data, weights = sample(n, d, 41), weights_for(n)
+    small_y = continuous(n_targets, n=len(data.small)) + 1e6
+    data.small += 1e9 * (np.arange(data.small.shape[1]) % 2)
+    X, Y = data.X, small_y[data.rows]
+    X[weights == 0] = np.nan
+    options = {"per_target": True, "sample_weight": weights, "engine": "numba"}
+    result = xfscore.r_regression(KERNEL_FORMS[form](X), Y, **options)
+    for target in 0, n_targets - 1:
+        own = replace(data, labels=small_y[:, target])
+        own.check("r_regression", result[target], sample_weight=weights)
+
+
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_continuous_targets_do_not_depend_on_the_threads(order):
+    X = np.asarray(np.random.default_rng(0).normal(size=(3000, 700)), order=order)
+    Y, results = continuous(9, n=3000), []
+    try:
+        for threads in 1, 3:
+            xfscore.set_num_threads(threads)
+            results.append(xfscore.r_regression(X, Y, per_target=True, engine="numba"))
+    finally:
+        xfscore.set_num_threads(None)
+    np.testing.assert_array_equal(*results)

@@ -136,7 +136,8 @@ def reduce(
     if isinstance(rows, ManyRows):
         bare = X._replace(positions=None) if isinstance(X, Dense) else X
         kernel = _optional("sum_members", engine, reduction, bare)
-        tools = many.Tools(partial(reduce, engine, reduction), engine == "numba", kernel)
+        reduce_one = partial(reduce, engine, reduction)
+        tools = many.Tools(reduce_one, engine == "numba", kernel, product_kernel(engine))
         sums = many.reduce(reduction, bare, rows, tools)
     elif engine != "portable":
         sums = _module(engine, reduction, X).reduce(reduction, X, rows)
@@ -150,6 +151,11 @@ def reduce(
 def line_kernel(engine: Engine) -> Any:
     """What the engine has to speed up the backward pass over X, if anything; see `gradients`."""
     return imported(f"{numba.__name__}.lines").evaluate if engine == "numba" else None
+
+
+def product_kernel(engine: Engine) -> Any:
+    """What the engine has for products of dense X with a few columns, if anything."""
+    return imported(f"{numba.__name__}.products").sum_products if engine == "numba" else None
 
 
 def add_in_place(

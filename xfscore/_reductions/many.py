@@ -6,7 +6,7 @@ take products of X with all targets instead, where that is quicker.
 
 from collections.abc import Callable
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -18,8 +18,7 @@ from xfscore._core.rows import Rows
 from xfscore._inputs import Batch
 from xfscore._reductions import many_ranks, many_shifted
 from xfscore._reductions.base import Reduction, Sums, map_fields, merge_by_panels
-from xfscore._reductions.many_shifted import MemberKernel
-from xfscore._reductions.repair import ReduceOne
+from xfscore._reductions.many_shifted import Tools as Tools
 
 # Entries in a block of an X that has to be converted. All targets use it in turn.
 _BLOCK_ENTRIES = 1 << 23
@@ -29,15 +28,6 @@ _FEW_CLASSES = 16
 _SEVERAL, _MANY = 4, 12
 # Rows that are kept prepared, over all targets.
 _PREPARED_ROWS = 1 << 22
-
-
-class Tools(NamedTuple):
-    """What an engine brings."""
-
-    reduce_one: ReduceOne
-    # Whether a pass of `reduce_one` takes far less than one of NumPy.
-    is_compiled: bool = False
-    kernel: MemberKernel | None = None
 
 
 def prepare(prepare_one: Callable[[Batch, Rows], Any], batch: Batch, rows: ManyRows) -> ManyRows:
@@ -68,7 +58,7 @@ def reduce(reduction: Reduction, X: Dense | Compressed, rows: ManyRows, tools: T
 def _of_view(reduction: Reduction, X: Dense | Compressed, rows: ManyRows, tools: Tools) -> Sums:
     if _products_pay(reduction, X, rows, tools):
         if many_shifted.is_possible(reduction, X, rows):
-            return many_shifted.reduce(reduction, X, rows, tools.reduce_one, tools.kernel)
+            return many_shifted.reduce(reduction, X, rows, tools)
         is_possible = many_ranks.is_possible(reduction, X, rows)
         if is_possible and (sums := many_ranks.reduce(reduction, X, rows)):
             return sums
@@ -89,14 +79,17 @@ def _of_view(reduction: Reduction, X: Dense | Compressed, rows: ManyRows, tools:
 def _products_pay(
     reduction: Reduction, X: Dense | Compressed, rows: ManyRows, tools: Tools
 ) -> bool:
-    n_targets, is_dense = rows.n_targets, isinstance(X, Dense)
+    """Whether products with all targets are quicker than a pass for each."""
+    n_targets = rows.n_targets
     if n_targets == 1:
         return False
+    has_few_classes = rows.n_classes <= _FEW_CLASSES * n_targets
     if not tools.is_compiled:
-        return rows.n_classes <= _FEW_CLASSES * n_targets
-    if reduction.mergeable and is_dense and rows.values is not None:
+        return has_few_classes
+    if not reduction.mergeable:
+        return n_targets >= _MANY and has_few_classes
+    if isinstance(X, Dense) and rows.values is not None:
         return n_targets >= _SEVERAL
-    if reduction.mergeable and is_dense and tools.kernel is not None and not reduction.omit:
+    if isinstance(X, Dense) and tools.sum_members is not None and not reduction.omit:
         return n_targets >= (_SEVERAL if rows.is_binary else _MANY)
-    most_classes = 2 if reduction.mergeable else _FEW_CLASSES
-    return n_targets >= _MANY and rows.n_classes <= most_classes * n_targets
+    return n_targets >= _MANY and rows.n_classes <= 2 * n_targets

@@ -6,7 +6,7 @@ takes those cells again, around shifts of their own.
 """
 
 from collections.abc import Callable, Iterator
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from xfscore._reductions.counts import CountReduction, Counts
 from xfscore._reductions.entries import mostly_cancelled
 from xfscore._reductions.moments import MomentReduction, Moments
 from xfscore._reductions.products import (
+    ProductKernel,
     common_shift,
     has_products,
     members,
@@ -29,6 +30,20 @@ from xfscore._reductions.repair import ReduceOne, repair
 
 # An engine's form of `sum_members`, for dense X and without ``omit``.
 MemberKernel: TypeAlias = Callable[[Dense, ManyRows, Array, bool], list[Array]]
+# Beyond this many targets, converting X costs little beside their products, which BLAS then takes.
+_KERNEL_TARGETS = 128
+# The rows for each target that repay putting a kernel's sums in order.
+_KERNEL_ROWS = 8
+
+
+class Tools(NamedTuple):
+    """What an engine brings."""
+
+    reduce_one: ReduceOne
+    # Whether a pass of `reduce_one` takes far less than one of NumPy.
+    is_compiled: bool = False
+    sum_members: MemberKernel | None = None
+    sum_products: ProductKernel | None = None
 
 
 def is_possible(reduction: Reduction, X: Dense | Compressed, rows: ManyRows) -> bool:
@@ -44,20 +59,16 @@ def is_possible(reduction: Reduction, X: Dense | Compressed, rows: ManyRows) -> 
     return place.xp is np and not (reduction.omit and np.isnan(X.data.astype(np.float32)).any())
 
 
-def reduce(
-    reduction: Reduction,
-    X: Dense | Compressed,
-    rows: ManyRows,
-    reduce_one: ReduceOne,
-    kernel: MemberKernel | None = None,
-) -> Sums:
+def reduce(reduction: Reduction, X: Dense | Compressed, rows: ManyRows, tools: Tools) -> Sums:
     xp = X.place.xp
     # Sparse X that gets here stores no NaN to omit.
     omit = reduction.omit and isinstance(X, Dense)
     if rows.values is None:
-        sums, lost = _by_class(reduction, X, rows, omit, kernel)
+        sums, lost = _by_class(reduction, X, rows, omit, tools.sum_members)
+    elif tools.sum_products and isinstance(X, Dense) and _suits_kernel(rows, omit):
+        sums, lost = _comoments_by_kernel(X, rows, tools.sum_products), False
     else:
-        sums, lost = _comoments(X, rows, omit)
+        sums, lost = _comoments(X, rows, omit), False
     lost = lost | reduction.imprecise(sums)  # type: ignore[attr-defined]
     if rows.ragged:  # NaN reaches all products, also those of targets that skip its row.
         lost = lost | ~xp.isfinite(sums[2] + sums[3])
@@ -67,20 +78,23 @@ def reduce(
         return field if field.shape == shape else field + X.place.zeros(*shape)
 
     sums = type(sums)(*map(written_out, sums._fields, sums))
-    repair(reduction, X, rows, reduce_one, sums, xp.broadcast_to(lost, sums.shift.shape))
+    repair(reduction, X, rows, tools.reduce_one, sums, xp.broadcast_to(lost, sums.shift.shape))
     return sums
 
 
 def sum_members(
     X: Dense | Compressed, rows: ManyRows, shift: Array, counting: bool, omit: bool = False
 ) -> list[Array]:
-    """The sums of w, w z and w z^2 over each set of `members`; if ``counting``, of w, w x and of
-    w where x > 0.
+    """The sums of w, w z and w z^2 over each set of `members`.
+
+    If ``counting``, the last is that of w where x > 0, and NaN where some x is negative.
     """
     xp = X.place.xp
 
     def terms(z: Array) -> Iterator[Array]:
-        z = yield from _omitting(z, omit)
+        if omit:
+            is_present, z = _without_nan(z)
+            yield is_present
         yield z
         if counting:
             yield xp.where(z < 0, xp.nan, xp.astype(z > 0, z.dtype))
@@ -89,21 +103,18 @@ def sum_members(
             yield z
 
     def lefts(span: slice) -> list[Any]:
-        return [members(rows.take(span))] * (2 + omit)
+        return [members(rows.take(span))] * (3 if omit else 2)
 
     m = 1 if rows.is_sparse else rows.n_classes
     products, totals = sum_products(X, shift, rows.counted, lefts, terms, m)
     return products if omit else [totals[0], *products]
 
 
-def _omitting(z: Array, omit: bool) -> Any:
-    """Under ``omit``, yields the term that counts the values. Returns z with 0 for NaN then."""
-    if not omit:
-        return z
+def _without_nan(z: Array) -> tuple[Array, Array]:
+    """1 for each value and 0 for each NaN; and z with 0 for NaN."""
     xp = namespace(z)
     is_missing = xp.isnan(z)
-    yield xp.astype(~is_missing, z.dtype)
-    return xp.where(is_missing, 0.0, z)
+    return xp.astype(~is_missing, z.dtype), xp.where(is_missing, 0.0, z)
 
 
 def _by_class(
@@ -114,37 +125,57 @@ def _by_class(
     kernel: MemberKernel | None,
 ) -> tuple[Sums, Array | bool]:
     """The sums, whose fields may have to be broadcast, and the cells known to have lost digits."""
-    place, xp, counting = X.place, X.place.xp, isinstance(reduction, CountReduction)
-    shift = place.zeros(1, X.shape[1]) if counting else common_shift(X, rows.counted)
+    counting = isinstance(reduction, CountReduction)
+    shift = X.place.zeros(1, X.shape[1]) if counting else common_shift(X, rows.counted)
     if kernel is not None and isinstance(X, Dense) and not omit:
         fields = kernel(X, rows, shift, counting)
     else:
         fields = sum_members(X, rows, shift, counting, omit)
-    kind: Any = Counts if counting else Moments
+    count, sum_z, last = fields
+    sums = Counts(count, shift, sum_z, last) if counting else Moments(count, shift, sum_z, last)
     if not rows.is_binary:
-        return kind(fields[0], shift, *fields[1:]), False
+        return sums, False
+    return _with_complements(sums, rows, counts_are_exact=rows.weights is None and not omit)
 
-    total, on = (kind(fields[0][s], shift, *(f[s] for f in fields[1:])) for s in np.s_[:1, 1:])
-    off = map_fields(lambda whole, part: whole - part, total, on)
-    if counting:  # Rows are counted exactly.
-        off = off._replace(
-            sum_z=xp.where((off.present == 0) & (total.sum_z < np.inf), 0, off.sum_z)
-        )
+
+def _with_complements(sets: Any, rows: ManyRows, counts_are_exact: bool) -> tuple[Sums, Array]:
+    """The sums of both classes of binary targets, and the cells that have lost digits.
+
+    ``sets`` has the sums of all rows, and then those of each target's code 1. Code 0 is the rest.
+    """
+    place, xp, shift = rows.place, rows.place.xp, sets.shift
+
+    def combined(function: Callable[..., Array], *parts: Any) -> Any:
+        """`map_fields` for all but the shift, which is the same for all classes."""
+        names = [name for name in sets._fields if name != "shift"]
+        fields = {name: function(*(getattr(part, name) for part in parts)) for name in names}
+        return type(sets)(shift=shift, **fields)
+
+    total, on = combined(lambda field: field[:1], sets), combined(lambda field: field[1:], sets)
+    off = combined(lambda whole, part: whole - part, total, on)
+    if isinstance(sets, Counts):  # Rows are counted exactly.
+        is_zero = (off.present == 0) & (total.sum_z < np.inf)
+        off = off._replace(sum_z=xp.where(is_zero, 0, off.sum_z))
         lost = (off.present > 0) & mostly_cancelled(off.sum_z, total.sum_z)
     else:
         lost = mostly_cancelled(off.scatter(), total.sum_z2)
-    if rows.weights is not None or omit:
+    if not counts_are_exact:
         lost = lost | mostly_cancelled(off.count, total.count)
     order = place.put(rows.binary_order(), place.index)
 
     def stacked(of_off: Array, of_on: Array) -> Array:
         return take_rows(xp.concat([of_off, of_on]), order)
 
-    fields = [stacked(off[i], on[i]) for i in (0, 2, 3)]
-    return kind(fields[0], shift, *fields[1:]), stacked(lost, xp.zeros_like(lost))
+    return combined(stacked, off, on), stacked(lost, xp.zeros_like(lost))
 
 
-def _comoments(X: Dense | Compressed, rows: ManyRows, omit: bool) -> tuple[Comoments, bool]:
+def _comoments(X: Dense | Compressed, rows: ManyRows, omit: bool) -> Comoments:
+    """With z_y = y - its shift, each term of X is multiplied with some of w, w z_y and w z_y^2:
+
+    - under ``omit``, whether x is present, with all three;
+    - z^2 with w;
+    - z with w and w z_y.
+    """
     place, xp, n_targets = X.place, X.place.xp, rows.n_targets
     y_shift = _typical_targets(rows)
     # Targets that count the same rows share the moments of X.
@@ -166,7 +197,9 @@ def _comoments(X: Dense | Compressed, rows: ManyRows, omit: bool) -> tuple[Comom
         return [place.zeros(1, 1) + 1 if sums_squares else weights, linear]
 
     def terms(z: Array) -> Iterator[Array]:
-        z = yield from _omitting(z, omit)
+        if omit:
+            is_present, z = _without_nan(z)
+            yield is_present
         yield xp.einsum("nd,nd->d", z, z)[None, :] if sums_squares else z * z
         yield z
 
@@ -188,7 +221,32 @@ def _comoments(X: Dense | Compressed, rows: ManyRows, omit: bool) -> tuple[Comom
     if rows.n_classes < n_targets:  # The others have no rows here.
         targets = place.put(rows.target_of, place.index)
         sums = map_fields(lambda f: take_rows(f, targets) if f.shape[0] > 1 else f, sums)
-    return sums, False
+    return sums
+
+
+def _suits_kernel(rows: ManyRows, omit: bool) -> bool:
+    most_targets = min(_KERNEL_TARGETS, rows.codes.shape[0] // _KERNEL_ROWS)
+    return not (omit or rows.ragged) and rows.n_targets <= most_targets
+
+
+def _comoments_by_kernel(X: Dense, rows: ManyRows, kernel: ProductKernel) -> Comoments:
+    """`_comoments` on the host, for targets that all count the same rows."""
+    values, weights = rows.values, row_weights(rows)
+    assert values is not None
+    shift, y_shift = common_shift(X, rows.counted), _typical_targets(rows)
+    # By the first row of each span, so that they can be added in order.
+    y_sums: dict[int, Array] = {}
+
+    def weighted_targets(span: slice) -> Array:
+        y_z = values[span] - y_shift
+        weighted = weights[span] * y_z
+        y_sums[span.start] = [np.einsum("nt->t", weighted), np.einsum("nt,nt->t", weighted, y_z)]
+        return weighted
+
+    of_x = kernel(X, shift[0], weights[:, 0], weighted_targets, rows.n_targets)
+    y_sum_z, y_sum_z2 = np.sum([y_sums[start] for start in sorted(y_sums)], axis=0)[:, :, None]
+    count = weights.sum(keepdims=True)
+    return Comoments(count, shift, of_x[:1], of_x[1:2], y_shift.T, y_sum_z, y_sum_z2, of_x[2:])
 
 
 def _typical_targets(rows: ManyRows) -> Array:

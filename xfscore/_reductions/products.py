@@ -27,6 +27,10 @@ Lefts: TypeAlias = Callable[[slice], list[Any]]
 # Entry by entry, the terms of z = x - shift. A term is used up before the next is asked for, so
 # that z may be overwritten. For sparse X, z holds the stored entries, and a term of 0 must be 0.
 Terms: TypeAlias = Callable[[Array], Iterable[Array]]
+# An engine's ``kernel(X, shift, weights, left, m)`` for dense X. With z = x - shift, it gives 2 + m
+# rows: the sums of w z, those of w z^2, and ``left.T @ z``. ``left`` gives its m columns for a span
+# of rows, on any thread and maybe repeatedly. Where w is 0, X may hold anything and ``left`` is 0.
+ProductKernel: TypeAlias = Callable[[Dense, Array, Array, Callable[[slice], Array], int], Array]
 
 
 def has_products(place: Place) -> bool:
@@ -59,9 +63,9 @@ def row_weights(rows: ManyRows) -> Array:
     """Shape (n, 1): the weight of each row, and 0 where no target counts it."""
     place = rows.place
     weights = place.zeros(rows.codes.shape[0]) + 1 if rows.weights is None else rows.weights
-    return (weights if rows.counted is None else place.xp.where(rows.counted, weights, 0.0))[
-        :, None
-    ]
+    if rows.counted is not None:
+        weights = place.xp.where(rows.counted, weights, 0.0)
+    return weights[:, None]
 
 
 def members(rows: ManyRows) -> Any:
@@ -105,16 +109,17 @@ def sum_products(
         if with_totals:
             sums = [left.sum(0)[:, None] for left in matrices]
             totals = [a + b for a, b in zip(totals, sums, strict=True)] if totals else sums
-        for panel, skipped, tile_terms in panels:
+        for panel, overlap, tile_terms in panels:
             for position, (left, term) in enumerate(zip(matrices, tile_terms, strict=True)):
                 part = left.T @ term
                 part = part.toarray() if hasattr(part, "toarray") else part
-                if position == len(products):
-                    is_whole = part.shape[1] == X.shape[1]
-                    products.append(part if is_whole else X.place.zeros(len(part), X.shape[1]))
-                    if is_whole:
-                        continue
-                products[position][:, panel.start + skipped : panel.stop] += part[:, skipped:]
+                if position < len(products):
+                    products[position][:, panel.start + overlap : panel.stop] += part[:, overlap:]
+                elif part.shape[1] == X.shape[1]:  # The first tile, which has all columns.
+                    products.append(part)
+                else:
+                    products.append(X.place.zeros(len(part), X.shape[1]))
+                    products[position][:, panel] = part
     return products, totals
 
 

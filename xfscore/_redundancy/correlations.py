@@ -9,18 +9,21 @@ from typing import Any
 
 import numpy as np
 
-from xfscore import _inputs
+from xfscore import _engines, _inputs
 from xfscore._core.arrays import HOST, Array, to_host
 from xfscore._core.compressed import canonical, look_up
 from xfscore._core.gather import gather_columns
 from xfscore._core.matrix import Compressed, Dense
 from xfscore._inputs import annotated, labels, lazy, targets, vectors
 from xfscore._inputs.sparse import is_sparse
-from xfscore._redundancy.products import correlate
+from xfscore._reductions.comoments import ComomentReduction
+from xfscore._redundancy.products import Products
 from xfscore._scores.regression import r_regression
 
-# Multiplying all columns with some partners takes about as long as this many passes.
+# Without a kernel, multiplying all columns with some partners costs about this many passes.
 _PRODUCT_COST = 5
+# With fewer rows, turning a partner's sums into r takes as long as reading X.
+_LONG_COLUMN = 512
 
 
 class Correlations:
@@ -29,9 +32,8 @@ class Correlations:
     def __init__(self, X: Any, y: Any, options: dict[str, Any]) -> None:
         """Of a score's ``options``, the weights, ``ignore_index`` and ``nan_policy`` matter."""
         X, y, weights, _ = annotated.unwrap(X, y, options.get("sample_weight"))
-        ignored = targets.read_label(options.get("ignore_index"), "ignore_index")
-        if options.get("per_target"):  # A row that one target ignores may count for another.
-            y = ignored = None
+        ignored = None if y is None else options.get("ignore_index")
+        ignored = targets.read_label(ignored, "ignore_index")
         self._nan_policy = "omit" if options.get("nan_policy") == "omit" else "propagate"
         # Other sparse formats would be converted in every pass.
         is_other_format = is_sparse(X) and getattr(X, "format", "csr") not in ("csr", "csc")
@@ -48,20 +50,33 @@ class Correlations:
             with batch.X.place.computing():
                 self._matrix = canonical(batch.X) if isinstance(batch.X, Compressed) else batch.X
                 self._weights = _weights(batch, ignored)
-        # Whether a few features and many partners take one product, rather than many passes.
-        self.multiplies = isinstance(self._matrix, Dense)
+        # None where X is sparse or lazy, and once a product has been inaccurate.
+        self._products: Products | None = None
+        if isinstance(self._matrix, Dense):
+            with self._matrix.place.computing():
+                self._products = Products(self._matrix, self._weights, _kernel(self._matrix))
+
+    @property
+    def multiplies(self) -> bool:
+        """Whether a few features and many partners take one product, rather than many passes."""
+        return self._products is not None
+
+    @property
+    def shares_passes(self) -> bool:
+        """Whether a pass over all of X serves several partners in about the time of one."""
+        products = self._products
+        return bool(products and products.kernel and products.X.shape[0] >= _LONG_COLUMN)
 
     def between(self, features: np.ndarray, partners: np.ndarray) -> np.ndarray:
         """r of each feature (first axis) with each partner, on the host."""
-        matrix = self._matrix
-        if self.multiplies and isinstance(matrix, Dense):
-            is_quicker = len(partners) > _PRODUCT_COST * len(features) / matrix.shape[1]
-            if is_quicker:
-                with matrix.place.computing():
-                    r = correlate(matrix, features, partners, self._weights)
+        if (products := self._products) is not None:
+            cost_in_passes = _PRODUCT_COST * len(features) / products.X.shape[1]
+            if products.kernel is not None or cost_in_passes < len(partners):
+                with products.X.place.computing():
+                    r = products.correlate(features, partners)
                 if np.isfinite(r).all():
                     return r
-                self.multiplies = False
+                self._products = None
         return np.column_stack([self._by_pass(partner)[features] for partner in partners])
 
     def _by_pass(self, partner: int) -> np.ndarray:
@@ -84,6 +99,13 @@ class Correlations:
             if isinstance(matrix, Dense):
                 return gather_columns(matrix, index)[:, 0]
             return look_up(matrix, place.arange(matrix.shape[0]), place.put(index, place.index))
+
+
+def _kernel(X: Dense) -> Any:
+    """The engine's kernel for products. It reads narrow blocks, which would be slow from a file."""
+    if X.stored is not None:
+        return None
+    return _engines.product_kernel(_engines.choose(ComomentReduction(), X, None))
 
 
 def _weights(batch: _inputs.Batch, ignored: Any) -> Array | None:

@@ -5,8 +5,9 @@ least ``FLOOR``, so putting ``FLOOR`` for those that are not known bounds the qu
 The next pick is certain once the highest bound is that of a feature whose |r| are all known.
 
 Where few features have a promising bound, only this shortlist is brought up to date, and the rest
-wait. It is correlated with the likeliest next picks as well, which then need no pass of their own.
-The picks are always those of the plain algorithm: a wrong guess costs only time.
+wait. What is brought up to date is also correlated with the likeliest next picks, which then need
+no pass of their own. The picks are always those of the plain algorithm: a wrong guess costs only
+time.
 """
 
 import numpy as np
@@ -20,7 +21,8 @@ FLOOR = 0.001
 _TIE = 1e-10
 # A shortlist of more than this share of the features does not pay.
 _SHORTLIST_SHARE = 1 / 3
-_MOST_GUESSES = 64
+# The guesses that go with a shortlist, and the new ones that go with a pass over all features.
+_MOST_GUESSES, _GUESSES_OF_A_PASS = 64, 8
 # A forecast gives the mean |r| of a typical feature the weight of this many picks.
 _PRIOR_PICKS = 4
 # The shortlist reaches down to this share of the forecast quotient: a straggler costs a pass.
@@ -98,8 +100,8 @@ class _Search:
     def _update(self, rivals: np.ndarray) -> None:
         """Brings at least the features in a mask up to date."""
         shortlist, guesses = self._look_ahead(rivals)
-        partners = np.array(self.picks + guesses)
-        self.shortlist, self.guesses = shortlist, {}
+        self._change_shortlist(shortlist)
+        partners = np.array(self.picks + [guess for guess in guesses if guess not in self.guesses])
         at_a_time = max(min(2 * _MOST_GUESSES, _HELD // len(shortlist)), 1)
         for part in spans(len(partners), at_a_time, int(self.known[shortlist].min())):
             features = shortlist[self.known[shortlist] < part.stop]
@@ -109,6 +111,14 @@ class _Search:
             self.guesses.update(
                 zip(partners[part][n_picked:].tolist(), r.T[n_picked:], strict=True)
             )
+
+    def _change_shortlist(self, shortlist: np.ndarray) -> None:
+        """Keeps the latest guesses, if their r is known for all of the new shortlist."""
+        is_kept = np.isin(self.shortlist, shortlist)
+        covers = np.count_nonzero(is_kept) == len(shortlist)
+        latest = list(self.guesses)[::-1][: _HELD // len(shortlist)] if covers else []
+        self.guesses = {guess: self.guesses[guess][is_kept] for guess in reversed(latest)}
+        self.shortlist = shortlist
 
     def _look_ahead(self, rivals: np.ndarray) -> tuple[np.ndarray, list[int]]:
         """The features to bring up to date, and the likeliest next picks among them."""
@@ -132,11 +142,17 @@ class _Search:
         def reaching(bar: np.ndarray) -> np.ndarray:
             return rivals | ((bounds >= bar) & (relevance > 0)).any(axis=0)
 
-        if reaching(forecast).mean() > _SHORTLIST_SHARE:
+        if reaching(forecast).mean() <= _SHORTLIST_SHARE:
+            shortlist, n_guesses = reaching(_MARGIN * forecast), min(2 * horizon, _MOST_GUESSES)
+            is_listed = np.isin(np.arange(len(rivals)), self.shortlist)
+            if is_listed[rivals].all():  # Then the earlier guesses are still of use.
+                shortlist &= is_listed
+        elif self.correlations.shares_passes:
+            shortlist, n_guesses = self.unpicked, _GUESSES_OF_A_PASS
+            expected[:, list(self.guesses)] = np.nan
+        else:
             return everything, []
-        shortlist = reaching(_MARGIN * forecast)
-        size = int(np.count_nonzero(shortlist))
-        n_guesses = min(2 * horizon, _MOST_GUESSES, _HELD // size)
+        n_guesses = min(n_guesses, _HELD // int(np.count_nonzero(shortlist)))
         guesses = in_turns(np.where(shortlist & (relevance > 0), expected, np.nan), n_guesses)
         return np.flatnonzero(shortlist), guesses.tolist()
 

@@ -12,7 +12,7 @@ from xfscore._redundancy.correlations import Correlations
 from xfscore._redundancy.greedy import pick_features
 from xfscore._scores.anova import f_classif
 from xfscore._scores.lookup import look_up
-from xfscore._select import Rule, in_turns, unpack
+from xfscore._select import Rule, as_result, in_turns, unpack
 from xfscore._state.settings import NanPolicy
 
 
@@ -74,7 +74,7 @@ def mrmr(
         "nan_policy": nan_policy,
     }
     options = {name: value for name, value in options.items() if value is not None}
-    scores, _ = unpack(score_func(X, y, **options))
+    scores, _ = unpack(as_result(score_func(X, y, **options)))
     order = order_of_picks(X, y, k, scores, score_func, max_correlation, options)
     place = place_of(scores)
     with place.computing():
@@ -99,8 +99,10 @@ def order_of_picks(
     options: dict[str, Any],
 ) -> np.ndarray:
     """`mrmr` on the host, given the scores that ``score_func(X, y, **options)`` has returned."""
-    record, keywords, _ = look_up(score_func)
-    correlations = Correlations(X, y, keywords | options)
+    found = record, keywords, _ = look_up(score_func)
+    # A row that one target ignores may count for another.
+    has_many_targets = keywords.get("per_target") or found.takes_as_label_matrix(X, y)
+    correlations = Correlations(X, None if has_many_targets else y, keywords | options)
     shape = correlations.feature_shape
     if tuple(scores.shape[-len(shape) :]) != shape:
         raise ValueError(

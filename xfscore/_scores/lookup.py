@@ -3,6 +3,7 @@
 from functools import partial
 from typing import Any, NamedTuple
 
+from xfscore._inputs.many_targets import lists_targets
 from xfscore._scores.record import SCORES, Score
 
 
@@ -13,6 +14,12 @@ class Found(NamedTuple):
     keywords: dict[str, Any]
     # Whether a call runs the score with these keywords and nothing else, as a wrapper may not.
     is_plain: bool
+
+    def takes_as_label_matrix(self, X: Any, y: Any) -> bool:
+        """Whether y is a 0/1 matrix that the score takes without ``per_target``, as chi2 does."""
+        if self.score is None or self.score.multilabel is None or self.keywords.get("per_target"):
+            return False
+        return lists_targets(X, y)
 
 
 def look_up(score_func: Any) -> Found:

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from xfscore._core.arrays import BFLOAT16
 from xfscore._core.rows import Rows
 from xfscore._reductions.base import Reduction
 from xfscore._reductions.comoments import ComomentReduction, Comoments
@@ -46,6 +47,12 @@ def row_arrays(rows: Rows) -> list[np.ndarray]:
     """The codes, weights and targets. An empty array stands for one that is not given."""
     arrays = rows.codes, rows.weights, rows.target
     return [_NOT_GIVEN if array is None else np.ascontiguousarray(array) for array in arrays]
+
+
+def for_fetch(X: np.ndarray) -> tuple[str, np.ndarray]:
+    """The name of X's dtype for `simd.fetch`, and X in a dtype that Numba knows."""
+    name = "bfloat16" if X.dtype == BFLOAT16 else X.dtype.name
+    return name, X.view(np.uint16) if name in ("float16", "bfloat16") else X
 
 
 def power_of_two(most: float) -> int:

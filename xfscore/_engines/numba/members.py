@@ -11,12 +11,11 @@ from typing import Any
 import numpy as np
 from numba import from_dtype, types
 
-from xfscore._core.arrays import BFLOAT16
 from xfscore._core.many_rows import ManyRows
 from xfscore._core.matrix import Dense
 from xfscore._core.threads import get_num_threads, run_all, spans
 from xfscore._engines.numba import simd
-from xfscore._engines.numba.arguments import TASK_ENTRIES
+from xfscore._engines.numba.arguments import TASK_ENTRIES, for_fetch
 from xfscore._engines.numba.compiler import compiled, reading
 from xfscore._engines.numba.simd import LANES, VECTOR_BYTES, load, multiply_add, splat, store, where
 
@@ -149,8 +148,7 @@ def _listed(rows: ManyRows, n_sets: int) -> tuple[np.ndarray, ...]:
 def sum_members(X: Dense, rows: ManyRows, shift: np.ndarray, counting: bool) -> list[np.ndarray]:
     (n, d), view = X.shape, X.view
     assert view is not None
-    name = "bfloat16" if view.dtype == BFLOAT16 else view.dtype.name
-    view = view.view(np.uint16) if name in ("float16", "bfloat16") else view
+    name, view = for_fetch(view)
     add = _adder(name, view.dtype, counting, rows.weights is not None)
     n_sets = 1 + rows.n_targets if rows.is_binary else rows.n_classes
     cells, count = np.zeros((-(-d // LANES), n_sets, 2, LANES)), np.zeros(n_sets)
