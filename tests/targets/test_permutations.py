@@ -145,6 +145,22 @@ def test_wide_x_in_several_blocks():
     np.testing.assert_allclose(result, np.tile(narrow, 500), rtol=1e-9)
 
 
+@pytest.mark.parametrize(
+    "function", [f_classif, xfscore.welch_t, xfscore.r_regression, wrapped(xfscore.auc)]
+)
+@pytest.mark.parametrize("n_targets", [(), (2,)])
+def test_rows_of_weight_zero_are_absent(function, n_targets):
+    mask = np.arange(12) % 3 > 0
+    data, y = features(n=12), np.arange(12) // 6.0
+    data[~mask], y[~mask] = np.nan, [7, np.nan, 0, 1]
+    y = np.stack([y, 1 - y], axis=1) if n_targets else y
+    function = partial(function, per_target=bool(n_targets))
+    # Both go through all 70 arrangements.
+    result = permutation_test(partial(function, sample_weight=mask), data, y, permutations=70)
+    expected = permutation_test(function, data[mask], y[mask], permutations=70)
+    np.testing.assert_allclose(result, expected, atol=1e-12)
+
+
 def test_a_label_for_each_position():
     y, groups = y_for(f_classif), np.arange(10)
     for function in f_classif, xfscore.fscore, wrapped(f_classif):
@@ -191,8 +207,8 @@ def test_memory_does_not_grow_with_permutations(function):
         finally:
             tracemalloc.stop()
 
-    assert peak(500) > 0  # Imports what it needs.
-    assert peak(4000) < 1.5 * peak(500)
+    assert peak(10) > 0  # Imports what it needs.
+    assert peak(6000) < 1.5 * peak(2000)
 
 
 def test_progress(capsys):

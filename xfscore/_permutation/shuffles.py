@@ -55,8 +55,9 @@ def read(X: Any, y: Any, groups: Any, keywords: dict[str, Any]) -> Labels:
         row_shape = shape if is_by_position else shape[:1]
     ignored = read_label(keywords.get("ignore_index"), "ignore_index")
     strata = _read_groups(X, groups, row_shape)
+    kept = _read_mask(X, keywords.get("sample_weight"))
     if prod(shape) == prod(row_shape) and not sparse.is_sparse(y):
-        classes, codes = _encoded(vectors.flat(y), ignored)
+        classes, codes = _encoded(vectors.flat(y), ignored, kept)
         return Labels(y, row_shape, codes, classes, _refined(strata, codes < 0))
 
     if sparse.is_sparse(y):
@@ -67,15 +68,15 @@ def read(X: Any, y: Any, groups: Any, keywords: dict[str, Any]) -> Labels:
         columns = many_targets.Columns(by_row, None)
     codes = np.zeros(prod(row_shape), np.int64)
     for target in range(columns.values.shape[1]):
-        own = _encoded(columns.column(target), ignored)[1]
+        own = _encoded(columns.column(target), ignored, kept)[1]
         codes = _refined(codes, own + 1)
         strata = _refined(strata, own < 0)
     return Labels(y, row_shape, codes, None, strata)
 
 
 @np.errstate(all="ignore")
-def _encoded(y: Any, ignored: Any) -> tuple[list[Any], np.ndarray]:
-    factors = labels.factors(y, HOST, ignored, None)
+def _encoded(y: Any, ignored: Any, kept: np.ndarray | None) -> tuple[list[Any], np.ndarray]:
+    factors = labels.factors(y, HOST, ignored, kept)
     return factors.classes, factors.codes(list(range(len(factors.classes))), HOST)
 
 
@@ -84,6 +85,20 @@ def _refined(codes: np.ndarray, further: np.ndarray) -> np.ndarray:
     if not further.any():
         return codes
     return np.unique(codes * (int(further.max()) + 1) + further, return_inverse=True)[1]
+
+
+def _read_mask(X: Any, weights: Any) -> np.ndarray | None:
+    """The rows of weight 1, where the others have weight 0."""
+    if weights is None:
+        return None
+    weights = vectors.with_shape(annotated.paired(X, weights, "sample_weight"), "sample_weight")
+    weights = vectors.numbers(vectors.flat(weights), HOST, "sample_weight")
+    if not np.isin(weights, (0, 1)).all():
+        raise TypeError(
+            "score_func has a sample_weight other than 0 and 1, but the copies that a weight "
+            "stands for cannot be shuffled apart. Repeat the rows, or leave the weights out."
+        )
+    return weights > 0
 
 
 def _read_groups(X: Any, groups: Any, row_shape: tuple[int, ...]) -> np.ndarray:
@@ -97,7 +112,7 @@ def _read_groups(X: Any, groups: Any, row_shape: tuple[int, ...]) -> np.ndarray:
             "row."
         )
     try:
-        codes = _encoded(vectors.flat(groups), None)[1]
+        codes = _encoded(vectors.flat(groups), None, None)[1]
     except ValueError:
         raise ValueError("groups has NaN, nulls or lists. Pass a label for each row.") from None
     return codes.repeat(prod(row_shape) // len(codes))
@@ -105,10 +120,13 @@ def _read_groups(X: Any, groups: Any, row_shape: tuple[int, ...]) -> np.ndarray:
 
 def count_arrangements(y: Labels, most: int) -> int | None:
     """How many different y the shuffles can give; None if that is more than ``most``."""
-    cells, sizes = np.unique(y.strata * (y.codes.max() + 2) + y.codes + 1, return_counts=True)
+    n_codes = y.codes.max() + 2  # With that of the ignored rows.
+    cells, sizes = np.unique(y.strata * n_codes + y.codes + 1, return_counts=True)
+    # A multinomial coefficient for each stratum: its labels take their places one after another.
     total, placed, previous = 1, 0, None
-    for stratum, size in zip((cells // (y.codes.max() + 2)).tolist(), sizes.tolist(), strict=True):
-        placed, previous = size + (placed if stratum == previous else 0), stratum
+    for stratum, size in zip((cells // n_codes).tolist(), sizes.tolist(), strict=True):
+        placed = placed + size if stratum == previous else size
+        previous = stratum
         # comb(n, k) is at least 2^min(k, n - k), and can take long to work out.
         if min(size, placed - size) > most.bit_length():
             return None

@@ -48,7 +48,8 @@ def permutation_test(
         ``r_regression`` or ``auc``, low for ``term_entropy``, and high for an unknown function.
         Scores that are equal up to rounding count as extreme.
     X, y
-        As for ``score_func``. Rows with its ``ignore_index`` take no part in the shuffles.
+        As for ``score_func``. Rows with its ``ignore_index`` take no part in the shuffles, nor do
+        those to which it gives a ``sample_weight`` of 0. Weights other than 0 and 1 are refused.
     permutations : int
         How many shuffles to draw; no p-value is below 1 / (1 + permutations). If y has no more
         arrangements than this, each is taken once, and the p-values are exact.
@@ -117,11 +118,6 @@ def _check_arguments(score_func: Any, y: Any, permutations: Any) -> None:
         raise TypeError(f"permutations={permutations!r} is no integer. Pass one, such as 999.")
     if permutations < 1:
         raise ValueError(f"permutations={permutations} is below 1. Pass a number such as 999.")
-    if look_up(score_func).keywords.get("sample_weight") is not None:
-        raise TypeError(
-            "score_func has a sample_weight, but the copies that a weight stands for cannot be "
-            "shuffled apart. Repeat the rows instead, or leave the weights out."
-        )
 
 
 def _tolerance(statistic: Array) -> float:
