@@ -2,17 +2,19 @@
 
 from functools import partial
 
+import dask.array as da
 import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse as sp
 import torch
+from sklearn.feature_selection import SelectKBest
 from sklearn.feature_selection import chi2 as sklearn_chi2
 from torch import nn
 
 import xfscore
 from tests.targets.cases import N, as_parts, assert_same, concepts, features, one_by_one
-from xfscore.selection import SelectByScore
+from xfscore.selection import SelectByRedundancy, SelectByScore, SelectByValidation
 from xfscore.torch import LayerScorer, score_layers
 
 X = features()
@@ -25,6 +27,30 @@ def test_chi2_takes_a_label_matrix_as_scikit_learn_does(form):
     Y = concepts(4)
     Y[:, 3] = 1
     assert_same(xfscore.chi2(X, form(Y)), as_parts(sklearn_chi2(X, Y)))
+
+
+@pytest.mark.parametrize("form", [np.asarray, sp.csr_array, pd.DataFrame])
+def test_the_selectors_hand_chi2_a_label_matrix(form):
+    Y, theirs = concepts(4), SelectKBest(sklearn_chi2, k=2).fit(X, concepts(4))
+    ours = SelectByScore(xfscore.chi2, k=2).fit(X, form(Y))
+    np.testing.assert_allclose(ours.scores_, theirs.scores_, atol=1e-12)
+    np.testing.assert_array_equal(ours.get_support(), theirs.get_support())
+
+    with pytest.raises(ValueError, match="Call fit"):
+        ours.partial_fit(X, form(Y))
+
+    picks = xfscore.mrmr(X, np.arange(N), 3, score_func=lambda X, y: theirs.scores_.round(9))
+    np.testing.assert_array_equal(xfscore.mrmr(X, form(Y), 3, score_func=xfscore.chi2), picks)
+    selector = SelectByRedundancy(3, score_func=xfscore.chi2).fit(X, form(Y))
+    np.testing.assert_array_equal(selector.order_, picks)
+    with pytest.raises(ValueError, match="validates on one target"):
+        SelectByValidation(score_func=xfscore.chi2).fit(X, form(Y))
+
+
+def test_a_sparse_tensor_of_concepts_is_cut_like_a_dask_array():
+    Y = concepts()
+    result = xfscore.fscore(da.from_array(X, 25), torch.tensor(Y).to_sparse(), per_target=True)
+    assert_same(result, one_by_one(xfscore.fscore, X, Y))
 
 
 def test_chi2_of_one_hot_labels_is_that_of_the_labels():

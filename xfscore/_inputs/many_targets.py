@@ -44,9 +44,9 @@ class Columns(NamedTuple):
     def column(self, target: int) -> Any:
         if sparse.is_sparse(self.values):
             return self.values[:, [target]].toarray()[:, 0]
-        return (
-            self.values.iloc[:, target] if tables.is_pandas(self.values) else self.values[:, target]
-        )
+        if tables.is_pandas(self.values):
+            return self.values.iloc[:, target]
+        return self.values[:, target]
 
 
 @contextmanager
@@ -61,6 +61,8 @@ def naming(target: int, names: tuple[Any, ...] | None) -> Iterator[None]:
 
 def with_shape(y: Any) -> Any:
     """Like `vectors.with_shape`, for a y that may be sparse, and must have an axis of targets."""
+    if is_tensor(y) and sparse.is_sparse(y) and y.ndim == 2:  # It cannot be cut into rows.
+        y = _from_sparse(y)
     if y is not None and not (sparse.is_sparse(y) or annotated.is_data_array(y)):
         y = vectors.with_shape(y)
     if y is None or len(y.shape) < 2 or y.shape[-1] == 0:
@@ -185,16 +187,17 @@ def _concepts(
     if ignored is not None and (not isinstance(ignored, int | float) or ignored in (0, 1)):
         return None
     is_sparse = sparse.is_sparse(matrix)
-    names = labels.normalized(
-        np.arange(2).astype(int if is_sparse else to_host(matrix[:0, :]).dtype)
-    )
+    dtype = int if is_sparse else to_host(matrix[:0, :]).dtype
+    zero_and_one = labels.normalized(np.arange(2).astype(dtype))
     codes = matrix if is_sparse else _ones(matrix, place)
     if codes is None:
         return None
     kept = codes if counted is None else codes[counted]
     on = to_host(kept.sum(0) if sparse.is_sparse(kept) else place.xp.count_nonzero(kept, axis=0))
     target_of, code_of = np.nonzero(np.stack([on < kept.shape[0], on > 0], axis=1))
-    classes = map(TargetLabel, target_of.tolist(), (names[code] for code in code_of.tolist()))
+    classes = map(
+        TargetLabel, target_of.tolist(), (zero_and_one[code] for code in code_of.tolist())
+    )
     return ManyRows(place, codes, target_of, code_of, weights, counted), list(classes)
 
 
@@ -219,10 +222,12 @@ def _ones(matrix: Array, place: Place) -> Any:
 def _one_by_one(batch: Batch, kind: TargetKind, ignored: Any, y_offset: Any) -> Targets | None:
     place, xp, y = batch.X.place, batch.X.place.xp, batch.y
     n, n_targets = y.values.shape
-    offsets = y_offset if isinstance(y_offset, tuple) else (y_offset,) * n_targets
+    # A stream's earlier batches give the offsets. That of a target that they lacked is None.
+    offsets = list(y_offset) if isinstance(y_offset, tuple) else [y_offset] * n_targets
+    offsets += [None] * (n_targets - len(offsets))
     skipped = Targets(Rows(place.arange(n) * 0 - 1, 0, target=place.zeros(n)), [], Tally())
     each: list[Targets] = []
-    for target, offset in zip(range(n_targets), offsets + (None,) * n_targets, strict=False):
+    for target, offset in enumerate(offsets[:n_targets]):
         with naming(target, y.names):
             own = targets.read(batch._replace(y=y.column(target)), kind, ignored, offset) or skipped
         size = own.rows.n_classes
@@ -251,15 +256,13 @@ def _one_by_one(batch: Batch, kind: TargetKind, ignored: Any, y_offset: Any) -> 
     tallies = tuple(own.tally for own in each)
     classes = [[None] if own.classes is None else own.classes for own in each]
     categories = [own.categories or sorted_ for own, sorted_ in zip(each, classes, strict=True)]
-    offsets = tuple(
-        own.y_offset or offset or 0.0 for own, offset in zip(each, offsets, strict=False)
-    )
+    taken_off = tuple(own.y_offset or offsets[t] or 0.0 for t, own in enumerate(each))
     return Targets(
         rows,
         stacked(classes),
         fullest._replace(declared=False, each=tallies, names=y.names),
         None if categories == classes else stacked(categories),
-        offsets if any(offsets) else 0.0,
+        taken_off if any(taken_off) else 0.0,
     )
 
 

@@ -153,10 +153,9 @@ class Selector(SelectorMixin, BaseEstimator):
             if np.isnan(to_host(scores.values)).any():
                 self._check_finite(X)
             self._passes_nan = True
-        has_rows = scores.values.ndim == 2 and not isinstance(y, str)
-        self._scored_classes = (
-            _score_funcs.classes_of(self.score_func, y, sample_weight) if has_rows else None
-        )
+        self._scored_classes = None
+        if scores.values.ndim == 2:
+            self._scored_classes = _score_funcs.classes_of(self.score_func, X, y, sample_weight)
         return scores
 
     @contextmanager
@@ -184,8 +183,7 @@ class Selector(SelectorMixin, BaseEstimator):
 
     def __sklearn_tags__(self) -> Tags:
         tags, record = super().__sklearn_tags__(), look_up(self.score_func).score
-        nan_policy = _score_funcs.option(self.score_func, "nan_policy")
-        tags.input_tags.allow_nan = nan_policy in ("omit", "propagate", "bin")
+        tags.input_tags.allow_nan = _score_funcs.allows_nan(self.score_func)
         tags.input_tags.positive_only = record is not None and not record.takes_negative
         tags.input_tags.sparse = True
         tags.target_tags.required = True

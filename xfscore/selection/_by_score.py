@@ -10,6 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from xfscore import fisher_score
 from xfscore._inputs import annotated, lazy
+from xfscore._scores.lookup import look_up
 from xfscore._select import Rule
 from xfscore._stats.streams import as_stream
 from xfscore.selection import _score_funcs
@@ -89,7 +90,7 @@ class SelectByScore(Selector):
         ----------
         X : array, sparse matrix, table or tensor of shape (n_samples, n_features)
         y : array of shape (n_samples,)
-            Optional if the score needs none.
+            Optional if the score needs none. A matrix for ``chi2``, or with ``per_target``.
         sample_weight : array of shape (n_samples,), optional
             Passed to the score.
 
@@ -100,7 +101,8 @@ class SelectByScore(Selector):
         self._fitted = False
         self._rule()
         X = self._begin_fit(X, y, sample_weight)
-        self._stream = _new_stream(self.score_func)
+        is_label_matrix = look_up(self.score_func).takes_as_label_matrix(X, y)
+        self._stream: Any = None if is_label_matrix else _new_stream(self.score_func)
         self._result: Scores | None = None
         if self._stream is None:
             self._result = self._score(X, y, sample_weight)
@@ -133,6 +135,11 @@ class SelectByScore(Selector):
         self
         """
         self._rule()
+        if look_up(self.score_func).takes_as_label_matrix(X, y):
+            raise ValueError(
+                "y is a matrix, which partial_fit takes only as separate targets. Call fit with "
+                "all rows, or pass score_func=functools.partial(xfscore.chi2, per_target=True)."
+            )
         is_first = not self._fitted or self._stream is None
         if is_first:
             self._stream, self._fitted = as_stream(self.score_func), False
@@ -184,10 +191,9 @@ class SelectByScore(Selector):
 
     def _get_support_mask(self) -> np.ndarray:
         values, largest, _ = self.ranked_scores()
+        kept = _score_funcs.best_features(Scores(values, self.pvalues_), largest, self._rule())
         mask = np.zeros(self.n_features_in_, dtype=bool)
-        mask[_score_funcs.best_features(Scores(values, self.pvalues_), largest, self._rule())] = (
-            True
-        )
+        mask[kept] = True
         return mask
 
     def __sklearn_is_fitted__(self) -> bool:

@@ -30,6 +30,7 @@ def is_table(X: Any) -> bool:
 
 def ensure_shape(X: Any) -> Any:
     """X as it is, or as an array if it is nested lists or the like."""
+    # A query is refused by `is_table` before it is asked for a shape.
     if hasattr(type(X), "shape") or is_table(X) or hasattr(X, "shape"):
         return X
     return conversion.as_array(X)
@@ -151,8 +152,7 @@ def table_in(library: str, table: Any) -> Any:
             return pandas.array(column.to_list(), dtype=object)
         if column.null_count() and (dtype.is_integer() or dtype == nw.Boolean):
             return pandas.array(column.to_list(), str(dtype) if dtype.is_integer() else "boolean")
-        return (
-            column.to_numpy() if dtype.is_numeric() or dtype == nw.Boolean else column.to_pandas()
-        )
+        is_plain = dtype.is_numeric() or dtype == nw.Boolean
+        return column.to_numpy() if is_plain else column.to_pandas()
 
     return pandas.DataFrame({column.name: convert(column) for column in frame.iter_columns()})

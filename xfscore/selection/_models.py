@@ -7,6 +7,7 @@ import numpy as np
 from scipy.sparse import csr_matrix
 from sklearn.base import BaseEstimator, TransformerMixin, clone
 from sklearn.frozen import FrozenEstimator
+from sklearn.impute import SimpleImputer
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
@@ -31,6 +32,7 @@ class CenterFullColumns(TransformerMixin, BaseEstimator):
     """
 
     def fit(self, X: Any, y: Any = None) -> Self:
+        X = X.tocsr()
         is_full = np.bincount(X.indices[X.data != 0], minlength=X.shape[1]) == X.shape[0]
         self.means_ = csr_matrix(np.where(is_full, X.astype(np.float64).mean(axis=0), 0.0))
         return self
@@ -44,13 +46,14 @@ class CenterFullColumns(TransformerMixin, BaseEstimator):
         return tags
 
 
-def default_svm(*, sparse: bool = False, kernel: Any = "rbf") -> Any:
+def default_svm(*, sparse: bool, imputes: bool) -> Any:
+    imputing = [SimpleImputer(keep_empty_features=True)] if imputes else []
+    scaling = (
+        [CenterFullColumns(), StandardScaler(with_mean=False)] if sparse else [StandardScaler()]
+    )
     # Unlike "scale", this gamma does not depend on centring, so sparse and dense input agree.
     # Without weights, a rare class may never be predicted: all subsets tie, and the smallest wins.
-    svc = SVC(kernel=kernel, gamma="auto", class_weight="balanced")
-    if sparse:
-        return make_pipeline(CenterFullColumns(), StandardScaler(with_mean=False), svc)
-    return make_pipeline(StandardScaler(), svc)
+    return make_pipeline(*imputing, *scaling, SVC(gamma="auto", class_weight="balanced"))
 
 
 def seeded(model: Any, seed: int) -> Any:

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from xfscore._core.arrays import HOST, Array, to_host
-from xfscore._inputs import labels, targets, vectors
+from xfscore._inputs import annotated, labels, targets, vectors
 from xfscore._scores.lookup import look_up
-from xfscore._select import Rule, in_turns, select, unpack
+from xfscore._select import Rule, as_result, in_turns, select, unpack
 
 ScoreFunc = Callable[..., Any]
 
@@ -33,6 +33,10 @@ def option(score_func: Any, name: str) -> Any:
     return look_up(score_func).keywords.get(name)
 
 
+def allows_nan(score_func: Any) -> bool:
+    return option(score_func, "nan_policy") in ("omit", "propagate", "bin")
+
+
 def needs_y(score_func: Any) -> bool:
     try:
         inspect.signature(score_func).bind(None)
@@ -50,11 +54,15 @@ def is_by_class(score_func: Any) -> bool:
 
 
 @np.errstate(all="ignore")
-def classes_of(score_func: Any, y: Any, sample_weight: Any) -> list[Any] | None:
+def classes_of(score_func: Any, X: Any, y: Any, sample_weight: Any) -> list[Any] | None:
     if not is_by_class(score_func):
         return None
     ignored = targets.read_label(option(score_func, "ignore_index"), "ignore_index")
     sample_weight = option(score_func, "sample_weight") if sample_weight is None else sample_weight
+    y, sample_weight = (
+        annotated.paired(X, y, "y"),
+        annotated.paired(X, sample_weight, "sample_weight"),
+    )
     kept = None
     if sample_weight is not None:
         weights = vectors.flat(vectors.with_shape(sample_weight))
@@ -63,10 +71,7 @@ def classes_of(score_func: Any, y: Any, sample_weight: Any) -> list[Any] | None:
 
 
 def read_scores(result: Any, n_features: int) -> Scores:
-    # scikit-learn's selectors take a list as a pair too.
-    if isinstance(result, list) and len(result) == 2 and hasattr(result[0], "__len__"):
-        result = tuple(result)
-    scores = Scores(*unpack(result))
+    scores = Scores(*unpack(as_result(result)))
     if tuple(scores.values.shape[-1:]) != (n_features,):
         raise ValueError(
             f"score_func gave scores of shape {tuple(scores.values.shape)} for {n_features} "

@@ -168,9 +168,10 @@ class Search(MetaEstimatorMixin, Selector):
         if hasattr(self, "estimator_"):
             del self.estimator_
         self._check_parameters()
-        if _score_funcs.option(self.score_func, "per_target"):
+        found = look_up(self.score_func)
+        if found.keywords.get("per_target") or found.takes_as_label_matrix(X, y):
             raise ValueError(
-                f"{type(self).__name__} validates on one target, but score_func has per_target. "
+                f"{type(self).__name__} validates on one target, but score_func takes several. "
                 "Use SelectByScore or SelectByRedundancy, or search for one target at a time."
             )
         X = self._begin_fit(X, y)
@@ -185,9 +186,8 @@ class Search(MetaEstimatorMixin, Selector):
             raise ValueError(
                 f"y holds one class, {labels.values[0]}; selection needs at least two."
             )
-        groups = (
-            None if groups is None else np.asarray(to_host(vectors.with_shape(groups, "groups")))
-        )
+        if groups is not None:
+            groups = np.asarray(to_host(vectors.with_shape(groups, "groups")))
         check_consistent_length(y, groups)
         seed = check_random_state(self.random_state).randint(2**31 - 1)
         cv = seeded(self.cv, seed)
@@ -198,7 +198,7 @@ class Search(MetaEstimatorMixin, Selector):
         estimator = trial_estimator = seeded(self._estimator(sparse=issparse(X)), seed)
         if self.estimator is None and len(y) <= _KERNEL_MATRIX_ROWS:
             # The same model: one matrix product is quicker than LIBSVM's row-by-row kernel.
-            trial_estimator = default_svm(sparse=issparse(X), kernel=rbf_kernel)
+            trial_estimator = clone(estimator).set_params(svc__kernel=rbf_kernel)
         with Parallel(n_jobs=self.n_jobs, return_as="generator") as parallel:
             trials = Trials(
                 X=X,
@@ -213,8 +213,14 @@ class Search(MetaEstimatorMixin, Selector):
                 parallel=parallel,
                 progress=self.progress,
             )
-            subsets, scores, extra = self._search(trials)
+            self._keep_best(*self._search(trials))
+        self._labels, self._fitted_on_sparse = labels, issparse(X)
+        self.estimator_ = clone(estimator).fit(X[:, self.support_], y)
+        return self
 
+    def _keep_best(
+        self, subsets: list[np.ndarray], scores: np.ndarray, extra: dict[str, Any]
+    ) -> None:
         self.cv_results_ = {
             **extra,
             "n_features": np.array([len(columns) for columns in subsets]),
@@ -224,12 +230,9 @@ class Search(MetaEstimatorMixin, Selector):
         }
         self.best_index_ = best_index(scores)
         self.best_score_ = float(scores[self.best_index_].mean())
-        self.support_ = np.zeros(X.shape[1], dtype=bool)
+        self.support_ = np.zeros(self.n_features_in_, dtype=bool)
         self.support_[subsets[self.best_index_]] = True
         self.n_features_ = int(self.support_.sum())
-        self._labels, self._fitted_on_sparse = labels, issparse(X)
-        self.estimator_ = clone(estimator).fit(X[:, self.support_], y)
-        return self
 
     def _score_without_names(self) -> Any:
         """The score for the splits, which are arrays: ``categorical`` becomes a mask."""
@@ -274,7 +277,9 @@ class Search(MetaEstimatorMixin, Selector):
         return classes if self._labels is None else self._labels.decode(classes)
 
     def _estimator(self, *, sparse: bool = False) -> Any:
-        return default_svm(sparse=sparse) if self.estimator is None else self.estimator
+        if self.estimator is not None:
+            return self.estimator
+        return default_svm(sparse=sparse, imputes=_score_funcs.allows_nan(self.score_func))
 
     def _scorer(self) -> Any:
         if self.scoring is None and is_classifier(self):
