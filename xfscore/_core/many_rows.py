@@ -72,9 +72,10 @@ class ManyRows(NamedTuple):
         if self.prepared is not None:
             return self.prepared(target)
         xp, own = self.place.xp, self.code_of[self.target_of == target]
-        column = (
-            self.codes[:, [target]].toarray()[:, 0] if self.is_sparse else self.codes[:, target]
-        )
+        if self.is_sparse:
+            column = self.codes[:, [target]].toarray()[:, 0]
+        else:
+            column = self.codes[:, target]
         codes = xp.astype(column, self.place.index)
         if own[0] == 1:  # A concept that is on all rows has no class with code 0.
             codes = codes - 1

@@ -91,11 +91,8 @@ def check_pydata(X: Any) -> None:
         _check_coordinates([X.indices], X.data, X.shape)
     elif hasattr(X, "indptr"):
         lines = prod(X.shape[axis] for axis in X.compressed_axes)
-        if (
-            not check_compressed(X.indptr, X.indices, X.data, lines)
-            == len(X.indices)
-            == len(X.data)
-        ):
+        stored = check_compressed(X.indptr, X.indices, X.data, lines)
+        if stored != len(X.indices) or stored != len(X.data):
             raise malformed("its index pointers do not reach all its entries")
         _check_range(X.indices, X.size // max(lines, 1))
 

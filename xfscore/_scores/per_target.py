@@ -17,7 +17,7 @@ from xfscore._inputs import Batch
 from xfscore._inputs.many_targets import naming, unstacked
 from xfscore._inputs.targets import Tally, Targets
 from xfscore._reductions.base import Reduction, Sums, map_fields, take_classes
-from xfscore._scores.results import check_class_order, present
+from xfscore._scores.results import check_class_order, listed, present
 from xfscore._scores.summary import NO_ROWS, Summary, of_batch
 from xfscore._state.checks import check_memory
 from xfscore._state.settings import Settings
@@ -45,14 +45,20 @@ def split(classes: list[Any], tally: Tally, y_offset: Any = 0.0) -> list[Target]
     """The targets that stacked classes stand for."""
     targets, start = [], 0
     for number, labels in enumerate(unstacked(classes, len(tally.each))):
-        slots = list(range(start, start := start + len(labels)))
-        if len(labels) == 1 and isinstance(labels[0], int | float) and labels[0] in (0, 1):
+        slots = list(range(start, start + len(labels)))
+        start += len(labels)
+        if _is_constant_concept(labels):
             slots = [_EMPTY, *slots] if labels[0] else [*slots, _EMPTY]
-            labels = [type(labels[0])(0), type(labels[0])(1)]
+            kind = type(labels[0])
+            labels = [kind(0), kind(1)]
         own = tally.each[number]._replace(declared=True) if tally.declared else tally.each[number]
         offset = y_offset[number] if isinstance(y_offset, tuple) else y_offset
         targets.append(Target(number, None if labels == [None] else labels, slots, own, offset))
     return targets
+
+
+def _is_constant_concept(labels: list[Any]) -> bool:
+    return len(labels) == 1 and isinstance(labels[0], int | float) and labels[0] in (0, 1)
 
 
 def check(targets: list[Target], names: Any, check_classes: Callable[..., None] | None) -> None:
@@ -72,7 +78,7 @@ def shared_classes(targets: list[Target], names: Any, need: str) -> list[Any] | 
         if other.classes != first.classes:
             shown = [
                 f"target {target.number if names is None else names[target.number]!r} has "
-                f"{(target.classes or [])[:8]}{' and more' * (len(target.slots) > 8)}"
+                f"[{listed(target.classes or [])}]"
                 for target in (first, other)
             ]
             raise ValueError(
@@ -85,8 +91,8 @@ def shared_classes(targets: list[Target], names: Any, need: str) -> list[Any] | 
 def _alike(targets: list[Target]) -> list[list[Target]]:
     groups: dict[Any, list[Target]] = {}
     for target in targets:
-        classes = target.classes and tuple(target.classes)
-        groups.setdefault((classes or None, target.tally, target.y_offset), []).append(target)
+        key = tuple(target.classes or ()), target.tally, target.y_offset
+        groups.setdefault(key, []).append(target)
     return list(groups.values())
 
 
@@ -138,6 +144,7 @@ class SideBySide:
         (n_targets, n_classes), xp = self.slots.shape, self.stacked.place.xp
 
         def folded(width: int, field: Array) -> Array:
+            """From (K T, ..., width) to (K, ..., T width)."""
             between = field.shape[1:-1]
             field = xp.reshape(field, (n_classes, n_targets, *field.shape[1:]))
             field = xp.broadcast_to(field, (n_classes, n_targets, *between, width))
@@ -147,10 +154,10 @@ class SideBySide:
             width = max(field.shape[-1] for field in sums)
             sums = map_fields(partial(folded, width), _padded(sums, self.slots.T.reshape(-1)))
             self._check_range_of_y(sums)
-            values = formula(sums)
-            return _each(partial(unfolded, width), values)
+            return _each(partial(unfolded, width), formula(sums))
 
         def unfolded(width: int, values: Array) -> Array:
+            """From (..., T width) to (..., T, width), so that panels join along the last axis."""
             if values.shape[-1] == 1:  # All features share it.
                 values = values + self.stacked.place.zeros(n_targets * width)
             return xp.reshape(values, (*values.shape[:-1], n_targets, width))
@@ -167,62 +174,66 @@ class SideBySide:
                 raise ValueError(fault.message)
 
 
-def _summaries(data: Any, targets: list[Target]) -> list[tuple[list[Target], Any]]:
-    """The groups, each with its summary."""
+def _groups(settings: Settings, targets: list[Target]) -> list[list[Target]]:
     # Targets that skip different rows may differ in which features are NaN.
-    apart = data.settings.nan_policy == "propagate" and data.settings.ignore_index is not None
+    may_differ = settings.nan_policy == "propagate" and settings.ignore_index is not None
     groups = []
-    for group in _alike(targets):
+    for alike in _alike(targets):
         # With more classes a formula has work enough, and can judge their sizes.
-        is_joint = len(group[0].slots) <= 2 and not apart
-        groups += [group] if is_joint else [[target] for target in group]
+        is_joint = len(alike[0].slots) <= 2 and not may_differ
+        groups += [alike] if is_joint else [[target] for target in alike]
+    return groups
 
-    def under(reduction: Reduction | None) -> Summary:
+
+def _summaries(data: Any, targets: list[Target]) -> list[tuple[list[Target], SideBySide]]:
+    """The groups, each with its summary."""
+    groups = _groups(data.settings, targets)
+
+    def stacked(reduction: Reduction | None) -> Summary:
+        """The summary of all targets. A formula may ask for it with a reduction of its own."""
         return data if reduction is None else data.reducing(reduction)
 
     @cache
-    def held(reduction: Reduction | None) -> Sums:
+    def all_sums(reduction: Reduction | None) -> Sums:
         """Several groups share one pass over X, whose sums are kept."""
-        whole, kinds = under(reduction), []
+        whole, kinds = stacked(reduction), []
         check_memory(whole.reduction, len(data.classes), data.features, data.place)
 
         def sums_of(panel: slice) -> Sums:
-            kinds.append(type(sums := whole.sums_of(panel)))
+            sums = whole.sums_of(panel)
+            kinds.append(type(sums))
             return sums
 
         fields = whole.map_panels(sums_of)
         return kinds[0](*fields)
 
-    def of_group(group: list[Target]) -> SideBySide:
-        slots, first = np.array([target.slots for target in group]), group[0]
-        own: dict[str, Any] = {
-            "classes": first.classes,
-            "tally": first.tally,
-            "y_offset": first.y_offset,
-        }
+    def of_only_group(first: Target, reduction: Reduction | None) -> Summary:
+        whole = stacked(reduction)
+        return replace(whole, classes=first.classes, tally=first.tally, y_offset=first.y_offset)
+
+    def of_some_slots(first: Target, used: np.ndarray, reduction: Reduction | None) -> Summary:
+        return Summary(
+            stacked(reduction).settings,
+            first.classes,
+            first.tally,
+            data.features,
+            first.y_offset,
+            data.place,
+            panels=[slice(0, data.panels[-1].stop)],
+            sums_of=lambda _: _padded(all_sums(reduction), used),
+            check_values=data.check_values,
+            check_range=data.check_range,
+        )
+
+    def side_by_side(group: list[Target]) -> SideBySide:
+        slots = np.array([target.slots for target in group])
         if len(groups) == 1:
-            return SideBySide(lambda reduction: replace(under(reduction), **own), slots)
-        used = slots[slots >= 0]
+            return SideBySide(partial(of_only_group, group[0]), slots)
+        used = slots[slots != _EMPTY]
+        among_used = np.where(slots == _EMPTY, _EMPTY, used.searchsorted(slots))
+        return SideBySide(partial(of_some_slots, group[0], used), among_used)
 
-        def source(reduction: Reduction | None) -> Summary:
-            def sums_of(_: slice) -> Sums:
-                return _padded(held(reduction), used)
-
-            whole = under(reduction)
-            return Summary(
-                whole.settings,
-                features=data.features,
-                place=data.place,
-                panels=[slice(0, data.panels[-1].stop)],
-                sums_of=sums_of,
-                check_values=data.check_values,
-                check_range=data.check_range,
-                **own,
-            )
-
-        return SideBySide(source, np.where(slots >= 0, used.searchsorted(slots), _EMPTY))
-
-    return [(group, of_group(group)) for group in groups]
+    return [(group, side_by_side(group)) for group in groups]
 
 
 def alone(
@@ -248,20 +259,21 @@ def evaluate(
     A concept on no row or on all gets the ``neutral`` value of each part, if those are given.
     ``alone`` gives a summary of one target, where they cannot be taken together.
     """
-    names = data.tally.names
-    together = [target for target in targets if alone is None or target.is_constant]
-    groups = [([t], alone(t)) for t in targets if not t.is_constant] if alone else []
-    groups += _summaries(data, together) if together else []
+    groups: list[tuple[list[Target], Any]] = []
+    together = targets
+    if alone is not None:
+        groups = [([target], alone(target)) for target in targets if not target.is_constant]
+        together = [target for target in targets if target.is_constant]
+    groups += _summaries(data, together)
     results: list[list[Array]] = []
+    classes = None
     for group, summary in groups:
         result = formula(summary)
         parts = result if isinstance(result, tuple) else (result,)
-        if not results:
-            classes = None
-            if parts[0].ndim > 1:
-                classes = shared_classes(targets, names, "A result by class")
-                for own in unstacked(categories or [], len(targets)):
-                    check_class_order(data.features, classes, own if len(own) > 1 else None)
+        if not results and parts[0].ndim > 1:
+            classes = shared_classes(targets, data.tally.names, "A result by class")
+            for own in unstacked(categories or [], len(targets)):
+                check_class_order(data.features, classes, own if len(own) > 1 else None)
         results.append(list(map(partial(_by_target, data, group), parts, neutral or repeat(None))))
     order = np.argsort([target.number for group, _ in groups for target in group])
     joined = [_in_order(parts, order) for parts in zip(*results, strict=True)]

@@ -151,8 +151,11 @@ def _read(scores: Any, names: Any, classes: Any) -> _Ranking:
 
 
 def _is_result_of_rank(scores: Any) -> bool:
-    names = getattr(
-        scores, "column_names" if hasattr(type(scores), "column_names") else "columns", ()
+    # Arrow's ``columns`` are the data.
+    names = (
+        scores.column_names
+        if hasattr(type(scores), "column_names")
+        else getattr(scores, "columns", ())
     )
     return {"feature", "information"} <= set(names)
 
@@ -166,7 +169,9 @@ def _axis_labels(scores: Any) -> tuple[Any, Any]:
         axes = [statistic.indexes.get(dimension) for dimension in statistic.dims]
     else:
         return None, None
-    return {1: (None, *axes), 2: tuple(axes)}.get(len(axes), (None, None))
+    if len(axes) == 1:
+        return None, axes[0]
+    return (axes[0], axes[1]) if len(axes) == 2 else (None, None)
 
 
 def _listed(given: Any, default: Any) -> list[object] | None:
