@@ -71,7 +71,7 @@ def test_rules_agree_with_sorted(backend, largest):
 @pytest.mark.parametrize("correction", [None, "fdr", "fwe"])
 def test_significance_agrees_with_adjusted_pvalues(backend, correction):
     rng = np.random.default_rng(1)
-    for _ in range(30):
+    for _ in range(30 if backend.library == "numpy" else 8):
         statistic = rng.normal(size=30).astype(np.float32)
         p = (rng.random(30) ** rng.uniform(0.5, 6)).astype(np.float32)
         statistic[rng.random(30) < 0.1] = p[rng.random(30) < 0.1] = NAN

@@ -151,6 +151,7 @@ def test_labels_along_two_dimensions_as_a_coordinate(tmp_path, form):
     data.check("r_regression", result.values, sample_weight=weights)
 
 
+@pytest.mark.slow
 def test_a_sparse_data_array():
     X = xr.DataArray(
         sparse.COO(

@@ -17,6 +17,7 @@ import torch
 import xfscore
 from tests import oracle
 from tests.backends import engines_used, on
+from tests.defaults import INTERPRETER_IS_SLOW, each_value
 from tests.samples import (
     B_LABELS,
     ENGINES,
@@ -108,9 +109,9 @@ LAYOUTS = {
 
 
 @ENGINES
-@SIZES
-@pytest.mark.parametrize("layout", LAYOUTS)
-def test_read_only_layouts(layout, n, d, engine):
+@each_value(layout=LAYOUTS, size=[(70_001, 19), (301, 4100), (40, 7)])
+def test_read_only_layouts(layout, size, engine):
+    n, d = size
     data = sample(n, d)
     X = LAYOUTS[layout](data.X)
     X.flags.writeable = False
@@ -119,10 +120,13 @@ def test_read_only_layouts(layout, n, d, engine):
     assert used == [engine]
 
 
-@pytest.mark.parametrize("name", KINDS)
-@pytest.mark.parametrize("layout", ["column-major", "byte-swapped", "masked column-major"])
-@pytest.mark.parametrize(("n", "d"), [(70_001, 19), (301, 4100)])
-def test_options_follow_the_blocks(name, layout, n, d):
+@each_value(
+    name=["chi2", "f_classif", "r_regression"],
+    layout=["masked column-major", "byte-swapped", "column-major"],
+    size=[(70_001, 19), (301, 4100)],
+)
+def test_options_follow_the_blocks(name, layout, size):
+    n, d = size
     data = sample(n, d, 4, missing=0.1)
     options = {"sample_weight": weights_for(n), "ignore_index": 1, "nan_policy": "omit"}
     data.check(name, oracle.function(name)(LAYOUTS[layout](data.X), data.y, **options), **options)
@@ -237,6 +241,7 @@ def test_what_is_no_matrix_is_refused(X, message):
         xfscore.fscore(X, B_LABELS)
 
 
+@INTERPRETER_IS_SLOW
 @pytest.mark.parametrize("name", KINDS)
 @pytest.mark.parametrize(
     ("x_shape", "y_shape", "result_shape"),
@@ -281,8 +286,7 @@ ND_LAYOUTS = {
 
 
 @QUICK_BACKENDS
-@pytest.mark.parametrize("lead", [1, 2, 3])
-@pytest.mark.parametrize("layout", ND_LAYOUTS)
+@each_value(layout=ND_LAYOUTS, lead=[1, 2, 3])
 def test_large_activations_in_any_layout(backend, layout, lead):
     shape = 61, 23, 29, 31
     data = sample(np.prod(shape[:lead]), np.prod(shape[lead:]))

@@ -19,6 +19,7 @@ from hypothesis import strategies as st
 
 import xfscore
 from tests import oracle
+from tests.defaults import INTERPRETER_IS_SLOW, slow
 from tests.samples import (
     B_LABELS,
     ENGINES,
@@ -75,11 +76,16 @@ def check(data, y, X=None, **options):
     data.check("fisher_score", xfscore.fisher_score(X, y, **by_class, **options), **by_class)
 
 
-@pytest.mark.parametrize("n", [40, 600_001])
+@pytest.mark.parametrize("n", [40, slow(600_001)])
 @pytest.mark.parametrize("kind", NUMBERS | OTHERS)
 def test_numpy_labels(kind, n):
     data = sample(n, 2)
     check(data, (NUMBERS | OTHERS)[kind][data.y])
+
+
+@pytest.mark.parametrize("kind", ["negative", "gaps", "fractions", "strings"])
+def test_many_numpy_labels(kind):
+    test_numpy_labels(kind, 600_001)
 
 
 @pytest.mark.parametrize("kind", NUMBERS | OTHERS)
@@ -88,6 +94,7 @@ def test_labels_in_a_list(kind):
     check(data, (NUMBERS | OTHERS)[kind][data.y].tolist())
 
 
+@INTERPRETER_IS_SLOW
 @pytest.mark.parametrize("kind", NUMBERS)
 def test_labels_on_the_device(backend, kind):
     data, by_class = sample(), {"per_class": True, "signed": True}
@@ -96,6 +103,7 @@ def test_labels_on_the_device(backend, kind):
     data.check("fisher_score", result, backend.tolerance, **by_class)
 
 
+@INTERPRETER_IS_SLOW
 @pytest.mark.parametrize(
     "convert",
     [
@@ -245,6 +253,7 @@ def test_a_nan_label_on_the_device_is_refused(backend):
         backend.score(xfscore.fscore, B, backend.asarray([0, 0, 0, 1, np.nan, np.nan]))
 
 
+@INTERPRETER_IS_SLOW
 @pytest.mark.parametrize(
     ("labels", "ignored"),
     [
@@ -296,6 +305,7 @@ VECTORS = NUMBER_COLUMNS | {
 }
 
 
+@INTERPRETER_IS_SLOW
 @pytest.mark.parametrize("kind", VECTORS)
 def test_targets_and_weights_from_any_library(backend, kind):
     y, weights = [1, 3, 2, 5, 4, 6], [2, 0, 1, 3, 1, 2]

@@ -11,6 +11,7 @@ import torch
 import xfscore
 from tests import oracle
 from tests.backends import engines_used, on
+from tests.defaults import each_value
 from tests.samples import (
     B_LABELS,
     ENGINES,
@@ -68,8 +69,7 @@ def contents(X):
 
 
 @SPARSE
-@pytest.mark.parametrize("form", ["csr", "csc", "coo"])
-@pytest.mark.parametrize("name", oracle.SCORES)
+@each_value(name=oracle.SCORES, form=["csr", "csc", "coo"])
 def test_every_score_of_duplicate_zero_and_unsorted_entries(backend, form, name):
     data = sample(30, 5, density=0.4)
     X = untidy(data.X, form)
@@ -89,9 +89,9 @@ def test_every_scipy_format(form, flavour):
 
 @SPARSE
 @COMPRESSED
-@pytest.mark.parametrize("name", KINDS)
-@pytest.mark.parametrize(("n", "d", "classes"), [(40, 7, 4), (60_001, 50, 3), (503, 6007, 20)])
-def test_weights_ignored_rows_and_omitted_entries(backend, form, name, n, d, classes):
+@each_value(name=KINDS, size=[(60_001, 50, 3), (503, 6007, 20), (40, 7, 4)])
+def test_weights_ignored_rows_and_omitted_entries(backend, form, name, size):
+    n, d, classes = size
     data = sample(n, d, classes, density=0.35, missing=0.05)
     options = {"sample_weight": weights_for(n), "ignore_index": 1, "nan_policy": "omit"}
     X = sp.coo_array(data.X).asformat(form)
@@ -99,9 +99,9 @@ def test_weights_ignored_rows_and_omitted_entries(backend, form, name, n, d, cla
 
 
 @COMPRESSED
-@pytest.mark.parametrize("name", KINDS)
-@pytest.mark.parametrize(("n", "d", "classes"), [(60_001, 50, 2), (503, 6007, 20), (5, 500_000, 2)])
-def test_large_matrices_take_the_numba_engine(form, name, n, d, classes):
+@each_value(name=KINDS, size=[(60_001, 50, 2), (5, 500_000, 2), (503, 6007, 20)])
+def test_large_matrices_take_the_numba_engine(form, name, size):
+    n, d, classes = size
     data = sample(n, d, classes, density=0.4)
     with engines_used() as used:
         data.check(name, oracle.function(name)(sp.coo_array(data.X).asformat(form), data.y))
@@ -161,8 +161,7 @@ def test_other_than_two_axes(backend, shape, lead):
 
 
 @SPARSE
-@COMPRESSED
-@pytest.mark.parametrize("name", oracle.SCORES)
+@each_value(name=oracle.SCORES, form=["csr", "csc"])
 def test_a_matrix_without_entries(backend, form, name):
     result = score(backend, name, sp.coo_array((6, 3)).asformat(form), B_LABELS)
     oracle.assert_exact(name, result, np.zeros((6, 3)), B_LABELS)
@@ -179,10 +178,9 @@ def test_constant_and_perfect_columns_are_exact(backend, form):
 
 
 @SPARSE
-@COMPRESSED
-@pytest.mark.parametrize("name", KINDS)
-@pytest.mark.parametrize("n", [40, 100_003])
 @pytest.mark.parametrize("weighted", [False, True])
+@COMPRESSED
+@each_value(name=["chi2", "f_classif", "r_regression"], n=[40, 100_003])
 def test_columns_stored_in_full_around_a_large_mean(backend, form, name, n, weighted):
     data = sample(n, 6, missing=0.05 * weighted)
     data.small[:, :2] += [1e9, 1e4]

@@ -13,6 +13,7 @@ import zarr
 import xfscore
 from tests import oracle
 from tests.backends import engines_used
+from tests.defaults import each_value
 from tests.samples import B_LABELS, ENGINES, KINDS, B, peak_bytes, sample, weights_for
 from xfscore import _inputs
 from xfscore._inputs import stored
@@ -57,8 +58,7 @@ FORMS = {
 
 
 @pytest.mark.usefixtures("small_tiles")
-@pytest.mark.parametrize("name", oracle.SCORES)
-@pytest.mark.parametrize("form", ["row chunks", "zarr", "csr", "csc"])
+@each_value(name=oracle.SCORES, form=["row chunks", "zarr", "csr", "csc"])
 def test_every_score(file, form, name):
     data = sample(131, 29)
     result = oracle.function(name)(FORMS[form](file, data.X), data.y)
@@ -67,8 +67,7 @@ def test_every_score(file, form, name):
 
 @pytest.mark.usefixtures("small_tiles")
 @ENGINES
-@pytest.mark.parametrize("name", KINDS)
-@pytest.mark.parametrize("form", FORMS)
+@each_value(form=FORMS, name=KINDS)
 def test_options_follow_the_tiles(file, form, name, engine):
     data = sample(131, 29, 4, missing=0.1)
     data.rows = data.rows[np.argsort(data.y)]  # Tiles lack classes, or have no rows that count.

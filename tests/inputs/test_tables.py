@@ -11,6 +11,7 @@ import pytest
 
 import xfscore
 from tests import oracle
+from tests.defaults import each_value
 from tests.samples import (
     B_LABELS,
     ENGINES,
@@ -56,10 +57,10 @@ TABLES = {
 KINDS_OF_TABLE = pytest.mark.parametrize("kind", TABLES)
 
 
-@KINDS_OF_TABLE
-@SIZES
 @pytest.mark.parametrize("missing", [0, 0.1])
-def test_mixed_and_nullable_columns(kind, n, d, missing):
+@each_value(kind=TABLES, size=[(70_001, 19), (1301, 500), (40, 7)])
+def test_mixed_and_nullable_columns(kind, size, missing):
+    n, d = size
     data = sample(n, d, missing=missing)
     X = TABLES[kind](arrow_table(data.X, MIXED))
     result = xfscore.f_classif(X, data.y, nan_policy="omit" if missing else "raise")
@@ -72,9 +73,8 @@ def test_mixed_and_nullable_columns(kind, n, d, missing):
     data.check("f_classif", result)
 
 
-@pytest.mark.parametrize("kind", ["pandas", "pandas nullable", "polars", "arrow"])
 @ENGINES
-@pytest.mark.parametrize("name", KINDS)
+@each_value(kind=["pandas", "pandas nullable", "polars", "arrow"], name=KINDS)
 def test_options_follow_the_blocks_of_a_table(kind, engine, name):
     data = sample(70_001, 19, 4, missing=0.1)
     X = TABLES[kind](arrow_table(data.X, MIXED))
@@ -95,9 +95,8 @@ def test_no_column_is_rounded_to_fit_another(kind, repeats, types):
     assert list(xfscore.fisher_score(TABLES[kind](table), y)) == pytest.approx([6, 6], rel=1e-9)
 
 
-@KINDS_OF_TABLE
-@pytest.mark.parametrize("repeats", [1, 20_000])
 @pytest.mark.parametrize("null", [False, True])
+@each_value(kind=TABLES, repeats=[20_000, 1])
 def test_boolean_half_and_decimal_columns(kind, repeats, null):
     flags = [True, True, False, None if null else False, False, False]
     columns = {

@@ -16,6 +16,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import estimator_checks_generator
 
 import xfscore
+from tests.defaults import each_value, slow
 from xfscore.selection import SelectByForest, SelectByRedundancy, SelectByScore, SelectByValidation
 
 SELECTORS = [
@@ -28,25 +29,30 @@ each_selector = pytest.mark.parametrize("selector", SELECTORS, ids=lambda s: typ
 
 
 CHECKED = [
-    *SELECTORS,
+    *SELECTORS[:2],
     SelectByScore(xfscore.chi2),
     SelectByScore(xfscore.f_regression),
-    SelectByValidation(Ridge(), xfscore.f_regression),
+    SelectByValidation(thresholds=[0.0], cv=2, random_state=0),
 ]
+# Each fit of these trains a dozen models.
+CHECKED_SLOWLY = [*SELECTORS[2:], SelectByValidation(Ridge(), xfscore.f_regression)]
+
+
+def checks_of(estimators):
+    return [pair for estimator in estimators for pair in estimator_checks_generator(estimator)]
 
 
 # The ids of parametrize_with_checks hold addresses, which differ between xdist's workers.
 @pytest.mark.parametrize(
     ("estimator", "check"),
-    [pair for estimator in CHECKED for pair in estimator_checks_generator(estimator)],
+    [*checks_of(CHECKED), *(slow(*pair) for pair in checks_of(CHECKED_SLOWLY))],
     ids=lambda value: getattr(value, "func", type(value)).__name__,
 )
 def test_estimator_checks(estimator, check):
     check(estimator)
 
 
-@each_selector
-@pytest.mark.parametrize("library", ["pandas", "polars"])
+@each_value(selector=SELECTORS, library=["pandas", "polars"])
 def test_set_output_in_a_grid_search(selector, library):
     X, y = load_iris(return_X_y=True, as_frame=True)
     pipeline = make_pipeline(clone(selector), LogisticRegression(max_iter=500))

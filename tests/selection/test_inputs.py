@@ -25,6 +25,7 @@ from sklearn.tree import DecisionTreeClassifier
 
 import xfscore
 from tests.backends import engines_used
+from tests.defaults import slow
 from xfscore.selection import SelectByForest, SelectByRedundancy, SelectByScore, SelectByValidation
 
 y = np.arange(60) % 3
@@ -54,7 +55,9 @@ CONTAINERS = {
 }
 
 
-@each(SELECTORS)
+@pytest.mark.parametrize(
+    "selector", [*SELECTORS[:-1], slow(SELECTORS[-1])], ids=lambda s: type(s).__name__
+)
 @pytest.mark.parametrize("container", CONTAINERS)
 def test_containers(selector, container):
     expected, data = clone(selector).fit(X, y), CONTAINERS[container]()
@@ -255,3 +258,10 @@ def test_a_continuous_y_is_refused_before_x_is_read():
     with engines_used() as used, pytest.raises(ValueError, match="looks continuous"):
         SelectByScore().fit(np.zeros((2000, 600)), np.arange(2000) // 1.5)
     assert not used
+
+
+def test_classes_that_an_anndata_holds_by_name_label_the_rows_of_scores():
+    obs = pd.DataFrame({"kind": np.array(list("cba"))[y], "kept": y > 0}, map(str, range(60)))
+    selector = SelectByScore(partial(xfscore.auc, per_class=True), k=2)
+    selector.fit(anndata.AnnData(X, obs), "kind", sample_weight="kept")
+    assert selector.ranked_scores().classes == ["a", "b"]

@@ -245,6 +245,7 @@ def test_madelon(shared_data, name, most_error):
     assert 1 - accuracy <= most_error
 
 
+@pytest.mark.slow
 def test_dermatology(shared_data):
     search = selection_accuracy.models()["validation"]
     assert selection_accuracy.dermatology(search, shared_data, repeats=1)[1] > 0.95
@@ -366,3 +367,20 @@ def test_the_seed_reaches_every_estimator_within(search):
     )
     np.testing.assert_equal(first, second)
     assert repr(search) == before
+
+
+@pytest.mark.parametrize(
+    ("search", "convert"),
+    [
+        (SelectByValidation, np.asarray),
+        (SelectByValidation, scipy.sparse.csc_array),
+        (small_forest, np.asarray),
+    ],
+)
+def test_the_default_estimator_takes_the_nan_that_the_score_omits(search, convert):
+    rng, labels = np.random.default_rng(0), np.arange(80) % 2
+    data = rng.normal(size=(80, 4)) + np.outer(labels, [0, 0, 8, 0])
+    data[rng.random(data.shape) < 0.05] = np.nan
+    fitted = search(score_func=partial(xfscore.fscore, nan_policy="omit"), cv=2, random_state=0)
+    assert fitted.fit(convert(data), labels).get_support()[2]
+    assert fitted.score(convert(data), labels) > 0.9

@@ -38,7 +38,7 @@ ONE_OF_EACH = [
     xfscore.spearman,
 ]
 each_reduction = pytest.mark.parametrize("function", ONE_OF_EACH, ids=lambda f: f.__name__)
-B = np.array([[1], [2], [3], [5], [6], [7]])
+B = np.array([[1.0], [2], [3], [5], [6], [7]])
 B_TARGETS = np.array([[0, 0, 0, 1, 1, 1], [1, 0, 1, 1, 0, 0]]).T
 
 
