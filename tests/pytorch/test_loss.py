@@ -94,6 +94,60 @@ def test_offsets_and_scales(backend, way, n, dtype, scale, offset, tolerance):
     assert error.max() < tolerance
 
 
+def takes_kernels(X, y, **options):
+    return "FromSpread" in fscore_loss(X.detach().requires_grad_(), y, **options).grad_fn.name()
+
+
+@given(
+    labels=st.lists(st.sampled_from([-100, 0, 1, 2, 5, 9, 40]), max_size=30),
+    d=st.sampled_from([1, 7, 33]),
+    layout=st.sampled_from(["rows", "columns", "every other"]),
+)
+def test_the_kernels_for_a_minibatch_on_the_host(labels, d, layout):
+    y = torch.tensor([*labels, 0, 1, 0, 1])
+    X = normal(len(y), 2 * d) + y[:, None]
+    X[y == -100] = torch.inf
+    X = {"rows": X[:, :d].contiguous(), "columns": X.T.contiguous().T, "every other": X[:, ::2]}
+    assert takes_kernels(X[layout], y)
+    actual = with_gradient(lambda X, y: -3 * fscore_loss(X, y), X[layout], y)
+    expected = with_gradient(lambda X, y: -3 * by_definition(X, y), X[layout], y)
+    torch.testing.assert_close(actual, expected, rtol=1e-10, atol=1e-13)
+
+
+def test_the_kernels_bear_an_outlier_as_the_first_row_of_a_large_class():
+    X, y = normal(4096, 3), (torch.arange(4096) > 4090).long()
+    X[0] = torch.tensor([1e3, 1e8, -1e15])
+    assert takes_kernels(X, y)
+    (value, gradient), exact = (with_gradient(loss, X, y) for loss in (fscore_loss, by_definition))
+    torch.testing.assert_close(value, exact[0], rtol=1e-12, atol=0)
+    assert ((gradient - exact[1]).abs() < 1e-9 * X.std(0) ** -1).all()
+
+
+def test_second_derivatives_after_the_kernels_although_y_has_been_reused():
+    X, y = normal(2, 5, 3), torch.tensor([[4, 0, -100, 4, 7], [0, 0, 4, -100, 0]])
+    assert takes_kernels(X, y)
+
+    def loss(X):
+        labels = y.clone()
+        value = fscore_loss(X, labels)
+        labels.zero_()
+        return value
+
+    assert torch.autograd.gradcheck(loss, X.requires_grad_(), fast_mode=True)
+    assert torch.autograd.gradgradcheck(loss, X, fast_mode=True)
+    (recorded,) = torch.autograd.grad(loss(X), X, create_graph=True)
+    torch.testing.assert_close(recorded, with_gradient(fscore_loss, X, y)[1])
+
+
+@pytest.mark.parametrize("fault", [torch.nan, torch.inf, -torch.inf])
+@pytest.mark.parametrize("row", [0, 1, 4], ids=["first", "later", "alone in its class"])
+def test_a_fault_in_any_row_is_refused(row, fault):
+    X = normal(5, 3)
+    X[row, 2] = fault
+    with pytest.raises(ValueError, match="column 2"):
+        fscore_loss(X, [0, 0, 1, 1, 2])
+
+
 @on_device
 @pytest.mark.parametrize("classes", [[9, -5, 10**12, 4], range(-5, 1000)])
 def test_classes_in_any_order_and_far_more_than_rows(backend, classes):

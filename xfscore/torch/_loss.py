@@ -1,23 +1,35 @@
 """The F-score in a form that is safe to train on.
 
 A training step calls it on a small batch, where each operation and each wait for the device shows.
-So its gradient is written out, and under ``torch.compile`` the pass over X is one operator.
+So its gradient is written out, in one of three ways:
+
+- under ``torch.compile``, the moments come from one operator, and autograd follows `Terms`;
+- a plain minibatch on the host takes the two kernels of `_loss_kernels`;
+- any other batch takes an engine's moments, and the lines that `Terms` makes of them.
 """
 
 from math import inf
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from xfscore._core.arithmetic import at_heaviest
-from xfscore._core.arrays import Array, replace_where, untraced
+from xfscore._core.arithmetic import has_finite_sum
+from xfscore._core.arrays import untraced, view_tensor
+from xfscore._core.extras import imported
 from xfscore._engines import Engine
 from xfscore._reductions import gradients
 from xfscore._reductions.moments import Moments
 from xfscore._state.settings import NanPolicy
-from xfscore.torch import _moments
+from xfscore.torch._loss_terms import Ratio, Terms
+from xfscore.torch._moments import Minibatch, Request, is_traceable, traced_moments
+
+# The kernels take a batch of up to this many entries, and a larger one with so few rows in a class.
+# Beyond both, the Numba engine reads X more quickly, and the tables of sums are small beside it.
+_KERNEL_ENTRIES, _KERNEL_ROWS_PER_CLASS = 1 << 20, 16
+# They sum around a class's first row, which may cancel a factor of up to the number of rows.
+_KERNEL_ROWS = 1 << 12
 
 
 def fscore_loss(
@@ -77,93 +89,65 @@ def fscore_loss(
         raise TypeError(f"X is a {type(X).__name__}. Pass a tensor, or use xfscore.fscore.")
     if not 0 < eps < inf:
         raise ValueError(f"eps={eps!r} leaves constant features undefined. Pass a positive number.")
-    request = _moments.Request(X, y, sample_weight, classes, ignore_index, nan_policy, engine)
+    request = Request(X, y, sample_weight, classes, ignore_index, nan_policy, engine)
     dtype = torch.promote_types(X.dtype, torch.float32)
-    if torch.compiler.is_compiling() and _moments.is_traceable(request):
-        return _Terms.of(_moments.traced(request), eps, sample_weight is not None).loss(dtype)
+    if torch.compiler.is_compiling() and is_traceable(request):
+        return Terms.of(traced_moments(request), eps, sample_weight is not None).loss(dtype)
     return _eager(request, eps, dtype)
 
 
 @untraced
-def _eager(request: _moments.Request, eps: float, dtype: torch.dtype) -> Tensor:
+def _eager(request: Request, eps: float, dtype: torch.dtype) -> Tensor:
     with np.errstate(all="ignore"):
-        if (found := _moments.eager(request)) is None:
+        if (minibatch := Minibatch.of(request)) is None:
             return gradients.stored(request.X)[0][:0].sum(dtype=dtype)
-        return _Loss.apply(*found, eps, dtype)
+        if _suits_kernels(minibatch):
+            X = request.X.to(dtype).contiguous()
+            matrix = view_tensor(X).reshape(minibatch.batch.X.shape)
+            spread = imported("xfscore.torch._loss_kernels").Spread.of(matrix, minibatch.rows)
+            # The other cases are rare, and the moments have the checks and the rules for them.
+            if spread.compares and has_finite_sum(spread.within):
+                return _FromSpread.apply(X, spread, eps)
+        return _FromMoments.apply(*minibatch.moments(), eps, dtype)
 
 
-def _minus_product(a: Array, b: Array, c: Array) -> Array:
-    return torch.addcmul(a, b, c, value=-1) if isinstance(a, Tensor) else a - b * c
+def _suits_kernels(minibatch: Minibatch) -> bool:
+    X, settings, batch, engine, rows = minibatch
+    if engine != "numba" or rows is None or rows.weights is not None or settings.reduction.omit:
+        return False
+    n, d = batch.X.shape
+    if X.layout != torch.strided or not X.is_floating_point() or n > _KERNEL_ROWS:
+        return False
+    needs_no_copy = X.is_contiguous() and X.itemsize >= 4
+    has_small_classes = n <= _KERNEL_ROWS_PER_CLASS * rows.n_classes
+    return n * d <= _KERNEL_ENTRIES or (needs_no_copy and has_small_classes)
 
 
-def _minus_quotient(a: Array, b: Array, c: Array) -> Array:
-    return torch.addcdiv(a, b, c, value=-1) if isinstance(a, Tensor) else a - b / c
+class _FromSpread(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, X: Tensor, spread: Any, eps: float) -> Tensor:
+        ctx.save_for_backward(X)
+        ctx.spread, ctx.eps, ctx.ratio = spread, eps, Ratio.of(spread.between, spread.within, eps)
+        return ctx.ratio.mean(X.dtype)
+
+    @staticmethod
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None, None]:
+        (X,), spread = ctx.saved_tensors, ctx.spread
+        if torch.is_grad_enabled():  # A second derivative needs the moments.
+            matrix = X.reshape(spread.shape)
+            minibatch = Minibatch.of(Request(matrix, spread.codes(), ignore_index=-1))
+            assert minibatch is not None
+            loss = _FromMoments.apply(*minibatch.moments(), ctx.eps, X.dtype)
+            (gradient,) = torch.autograd.grad(loss, matrix, upstream, create_graph=True)
+            return gradient.view(X.shape), None, None
+        gradient = X.new_empty(X.shape)
+        matrix, out = (view_tensor(t).reshape(spread.shape) for t in (X.contiguous(), gradient))
+        with np.errstate(all="ignore"):
+            spread.gradient(matrix, *ctx.ratio.derivatives(upstream.item()), out)
+        return gradient, None, None
 
 
-class _Terms(NamedTuple):
-    """The steps from the moments to the loss. A class has a vote if it has more than one row.
-
-    They are NumPy arrays for a CPU tensor, where those are the quicker.
-    """
-
-    # For each class: whether it has no vote, and its size n_c and n_c - 1, both infinite if so.
-    is_small: Array
-    size: Array
-    dof: Array
-    # For each class and feature: m_c - shift, and m_c - m, which is 0 without a vote.
-    offset: Array
-    deviation: Array
-    # For each feature: the rows in classes with a vote, B + W + eps, and its loss.
-    n: Array
-    total: Array
-    losses: Array
-    # Whether at least two classes have a vote.
-    compares: Array
-
-    @classmethod
-    def of(cls, sums: Moments, eps: float, weighted: bool) -> "_Terms":
-        is_small = sums.count <= _moments.single_row(sums.count, weighted)
-        size = replace_where(sums.count, is_small, inf)
-        # Next to nothing, rather than 0, keeps n a safe denominator.
-        count = replace_where(sums.count, is_small, 1e-300 if size.dtype.itemsize == 8 else 1e-37)
-        n, offset, dof = count.sum(0), sums.sum_z / size, size - 1
-        # The shifts are subtracted first, so that a large offset takes no digits.
-        centred = sums.shift - at_heaviest(count, sums.shift) + offset
-        deviation = _minus_quotient(centred, (count * centred).sum(0), n)
-        deviation = replace_where(deviation, is_small, 0.0)
-        scatter = _minus_product(sums.sum_z2, sums.sum_z, offset)
-        between, within = (deviation * deviation).sum(0), (scatter / dof).sum(0) + eps
-        total = between + within
-        never_votes = is_small if is_small.shape[1] == 1 else is_small.all(1)
-        compares = never_votes.sum() < len(size) - 1
-        return cls(is_small, size, dof, offset, deviation, n, total, within / total, compares)
-
-    def loss(self, dtype: torch.dtype) -> Tensor:
-        if not isinstance(self.losses, Tensor):
-            return torch.scalar_tensor(
-                self.losses.sum() / len(self.losses) * self.compares, dtype=dtype, device="cpu"
-            )
-        return self.losses.mean(dtype=dtype) * self.compares
-
-    def lines(self, shift: Array, upstream: Tensor, eps: float) -> gradients.Lines:
-        """The gradient, by the chain rule. For a row x of class c, and with T = B + W + eps:
-
-        - the loss has the derivatives (1 - loss) / T in W, and -loss / T in B;
-        - W has 2 (x - m_c) / (n_c - 1) in x;
-        - B has 2 ((m_c - m) / n_c - sum_k (m_k - m) / n) in x.
-        """
-        factor = upstream if isinstance(self.total, Tensor) else upstream.item()
-        common = factor * self.compares * (2 / len(self.total)) / self.total
-        by_between = self.losses * common
-        slope = (common - by_between) / self.dof
-        pull = _minus_quotient(self.deviation.sum(0) / self.n, self.deviation, self.size)
-        level = replace_where(by_between * pull, self.is_small, 0.0)
-        # With such an eps, float32 holds the scale.
-        scale = self.total.rsqrt() if isinstance(self.total, Tensor) and eps > 1e-70 else None
-        return gradients.Lines(shift, self.offset, level, slope, scale=scale)
-
-
-class _Loss(torch.autograd.Function):
+class _FromMoments(torch.autograd.Function):
     @staticmethod
     def forward(
         ctx: Any,
@@ -175,7 +159,7 @@ class _Loss(torch.autograd.Function):
     ) -> Tensor:
         ctx.save_for_backward(values)
         ctx.source, ctx.sums, ctx.eps = source, sums, eps
-        ctx.terms = _Terms.of(sums, eps, source.rows.weights is not None)
+        ctx.terms = Terms.of(sums, eps, source.rows.weights is not None)
         return ctx.terms.loss(dtype)
 
     @staticmethod
@@ -183,7 +167,7 @@ class _Loss(torch.autograd.Function):
         (values,), source, sums, terms = ctx.saved_tensors, ctx.source, ctx.sums, ctx.terms
         if torch.is_grad_enabled():  # A second derivative follows the terms back to X.
             sums = gradients.attach(values, source, sums)
-            terms = _Terms.of(sums, ctx.eps, source.rows.weights is not None)
+            terms = Terms.of(sums, ctx.eps, source.rows.weights is not None)
         with np.errstate(all="ignore"):
             lines = terms.lines(sums.shift, upstream, ctx.eps)
         return gradients.along_lines(values, source, lines), None, None, None, None

@@ -29,11 +29,11 @@ class Request(NamedTuple):
 
     X: Tensor
     y: Any
-    sample_weight: Any
-    classes: Any
-    ignore_index: Any
-    nan_policy: NanPolicy
-    engine: Engine | None
+    sample_weight: Any = None
+    classes: Any = None
+    ignore_index: Any = None
+    nan_policy: NanPolicy = "raise"
+    engine: Engine | None = None
 
     def read(self) -> tuple[Settings, Batch]:
         settings = Settings.read(
@@ -51,35 +51,52 @@ class Request(NamedTuple):
         return self.nan_policy != "propagate" or self.X.is_cpu
 
 
-def single_row(count: Array, weighted: bool) -> float:
+def single_row_limit(count: Array, weighted: bool) -> float:
     """The largest count of a class without variance. Weights may have been rounded to sum to 1."""
     return 1 + weighted * (1e-9 if count.dtype.itemsize == 8 else 1e-4)
 
 
-def eager(request: Request) -> tuple[Tensor, gradients.Source, Moments] | None:
-    """The values that X holds, their rows and their moments; None if no row counts."""
-    X, (settings, batch) = request.X, request.read()
-    if batch.X.shape[0] == 0:
-        return None
-    unchecked = (
-        not request.may_wait
-        and settings.allowed is not None
-        and known_classes.holds_integers(batch.y, batch.X.place)
-        and known_classes.are_integers(settings.allowed, settings.ignore_index)
-    )
-    engine = _choose(settings, batch)
-    if unchecked:
-        rows, sums = _with_known_classes(settings, batch, engine, may_wait=False)
-    elif (targets := settings.read_targets(batch)) is None:
-        return None
-    else:
+class Minibatch(NamedTuple):
+    """A request that has been read."""
+
+    X: Tensor
+    settings: Settings
+    batch: Batch
+    engine: Engine
+    # None if the labels are known classes on a device, which is not to be waited for.
+    rows: Rows | None
+
+    @classmethod
+    def of(cls, request: Request) -> "Minibatch | None":
+        """None if no row counts."""
+        settings, batch = request.read()
+        if batch.X.shape[0] == 0:
+            return None
+        engine = _choose(settings, batch)
+        if (
+            not request.may_wait
+            and settings.allowed is not None
+            and known_classes.holds_integers(batch.y, batch.X.place)
+            and known_classes.are_integers(settings.allowed, settings.ignore_index)
+        ):
+            return cls(request.X, settings, batch, engine, None)
+        if (targets := settings.read_targets(batch)) is None:
+            return None
         # A batch of integer labels may well hold few rows of each class.
         if targets.classes and isinstance(targets.classes[0], float):
             reject_continuous_y(targets.classes, targets.tally)
-        rows, sums = targets.rows, _reduced(settings, batch, targets.rows, engine)
-        _check_weights(sums, rows)
-    omit, kernel = settings.reduction.omit, _engines.line_kernel(engine)
-    return *gradients.source_of(X, batch, rows, omit, kernel, unchecked), sums
+        return cls(request.X, settings, batch, engine, targets.rows)
+
+    def moments(self) -> tuple[Tensor, gradients.Source, Moments]:
+        """The values that X holds, their rows and their moments."""
+        X, settings, batch, engine, rows = self
+        if rows is None:
+            rows, sums = _with_known_classes(settings, batch, engine, may_wait=False)
+        else:
+            sums = _reduced(settings, batch, rows, engine)
+            _check_weights(sums, rows)
+        omit, kernel = settings.reduction.omit, _engines.line_kernel(engine)
+        return *gradients.source_of(X, batch, rows, omit, kernel, self.rows is None), sums
 
 
 def _choose(settings: Settings, batch: Batch) -> Engine:
@@ -96,7 +113,7 @@ def _reduced(settings: Settings, batch: Batch, rows: Rows, engine: Engine) -> Mo
 
 def _lacks_weight(sums: Moments) -> Array:
     """Where a class's rows differ, but their weights leave them no variance."""
-    return (sums.count <= single_row(sums.count, True)) & (sums.scatter() > 0)
+    return (sums.count <= single_row_limit(sums.count, True)) & (sums.scatter() > 0)
 
 
 def _check_weights(sums: Moments, rows: Rows) -> None:
@@ -111,6 +128,7 @@ _known_classes = lru_cache(8)(KnownClasses.of)
 
 
 def _n_slots(n_classes: int, n: int) -> int:
+    """How many classes get sums."""
     return n_classes if n_classes <= _CLASSES_PER_ROW * n else n
 
 
@@ -141,7 +159,7 @@ def _listed(classes: range | list[int] | tuple[int, ...]) -> list[int]:
 
 
 def is_traceable(request: Request) -> bool:
-    """Whether `traced` takes the arguments."""
+    """Whether `traced_moments` takes the arguments."""
     X, y, weights, classes, ignored, _, _ = request
     return (
         isinstance(classes, (range, list, tuple))
@@ -154,7 +172,7 @@ def is_traceable(request: Request) -> bool:
     )
 
 
-def traced(request: Request) -> Moments:
+def traced_moments(request: Request) -> Moments:
     """The moments from one operator, which ``torch.compile`` keeps in its graph."""
     X, y, weights, classes, *options = request
     weights = None if weights is None else weights.detach()
