@@ -22,7 +22,7 @@ GROUPS = {
         "targets",
         "startup",
     ],
-    "cuda": ["cuda"],
+    "cuda": ["cuda_fscore", "cuda_scores", "cuda_training"],
 }
 
 
@@ -38,16 +38,22 @@ def measure(workload, setting, budget):
         record = {"workload": workload.name, "call": name, "ms": ms, "extra_mb": mb}
         ratio = ms / measured[0]["ms"] if measured else ""
         measured.append(record | {"ratio": ratio, "target": workload.targets.get(name, "")})
+    measured[0] |= {f"most_{column}": limit for column, limit in workload.most.items()}
     return measured
 
 
 def line(measured):
     ours, *others = measured
-    ratios = (
+    ratios = [
         f"{r['call']} {r['ratio']:.3g}x"
         + (f" (MISSES {r['target']:.3g})" if r["ratio"] < (r["target"] or 0) else "")
         for r in others
-    )
+    ]
+    ratios += [
+        f"(MISSES {limit:.4g} {unit})"
+        for column, unit in [("ms", "ms"), ("extra_mb", "MB")]
+        if ours[column] > (limit := ours.get(f"most_{column}", float("inf")))
+    ]
     return f"{ours['workload']:<58} {ours['ms']:9.3f} {ours['extra_mb']:7.1f}  {', '.join(ratios)}"
 
 

@@ -36,12 +36,14 @@ class Workload:
     ``build`` imports its peers, makes the data and returns the calls by name, "xfscore" first.
     ``targets`` holds the least wanted value of peer time / xfscore time, by peer. A peer that is
     timed on a part of the input has the factor that scales it to the whole in ``factors``.
+    ``most`` holds the largest wanted "ms" and "extra_mb" of xfscore's own call.
     """
 
     name: str
     build: Callable[[Setting], Calls]
     targets: dict[str, float] = field(default_factory=dict)
     factors: dict[str, float] = field(default_factory=dict)
+    most: dict[str, float] = field(default_factory=dict)
 
     def calls(self, setting: Setting) -> Calls:
         try:

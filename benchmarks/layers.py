@@ -54,16 +54,17 @@ def parts_by_hand(X, y, classes, count=None):
     return between, (scatter / (count - 1)).sum(0)
 
 
-def _gradient(setting: Setting, n: int, d: int, as_loss: bool) -> Calls:
+def _gradient(setting: Setting, n: int, d: int, classes: int, as_loss: bool) -> Calls:
     torch.manual_seed(0)
     X = torch.randn(setting.size(n), setting.size(d), device=setting.device, requires_grad=True)
-    y = (torch.randperm(len(X)) % 10).to(setting.device)
+    classes = setting.size(classes, 10)
+    y = (torch.randperm(len(X)) % classes).to(setting.device)
 
     def ours() -> object:
         return torch.autograd.grad(fscore_loss(X, y) if as_loss else xfscore.fscore(X, y).sum(), X)
 
     def by_hand() -> object:
-        between, within = parts_by_hand(X, y, 10)
+        between, within = parts_by_hand(X, y, classes)
         if as_loss:
             return torch.autograd.grad(((within + 1e-6) / (between + within + 1e-6)).mean(), X)
         return torch.autograd.grad((between / within).sum(), X)
@@ -95,15 +96,17 @@ WORKLOADS = [
     ),
     *(
         Workload(
-            f"{name} forward and backward, {n:,} x {d:,}, K = 10",
-            partial(_gradient, n=n, d=d, as_loss=name == "fscore_loss"),
+            f"{name} forward and backward, {n:,} x {d:,}, K = {classes}",
+            partial(_gradient, n=n, d=d, classes=classes, as_loss=name == "fscore_loss"),
+            {"torch by hand": 1},
         )
-        for name, n, d in [
-            ("fscore", 100_000, 512),
-            ("fscore_loss", 4096, 1024),
-            ("fscore_loss", 256, 768),
-            ("fscore_loss", 256, 512),
-            ("fscore_loss", 64, 256),
+        for name, n, d, classes in [
+            ("fscore", 100_000, 512, 10),
+            ("fscore_loss", 4096, 1024, 10),
+            ("fscore_loss", 256, 768, 100),
+            ("fscore_loss", 256, 768, 10),
+            ("fscore_loss", 256, 512, 10),
+            ("fscore_loss", 64, 256, 10),
         ]
     ),
 ]

@@ -8,7 +8,7 @@ from unittest import mock
 import torch
 
 import xfscore
-from benchmarks.cuda import IMAGENET, data
+from benchmarks.cuda_inputs import IMAGENET, data
 from benchmarks.harness import Setting, seconds
 from xfscore._engines.triton import plan
 
@@ -20,16 +20,18 @@ INPUTS = [
     ("narrow", 50_000_000, 16, 2, torch.float32, "C"),
     ("narrow", 50_000_000, 16, 10, torch.float32, "C"),
     ("strided", *IMAGENET, 2, torch.float32, "F"),
+    ("strided", *IMAGENET, 5, torch.float32, "F"),
     ("strided", *IMAGENET, 10, torch.float32, "F"),
 ]
 
 
-def changes(shape):
-    """The shape's neighbours: each setting halved and doubled, and either listing forced."""
+def changes(config):
+    """The config's neighbours: each setting halved and doubled, and either listing forced."""
     names = "columns", "per_thread", "warps", "depth", "entries"
-    steps = [{name: int(getattr(shape, name) * by)} for name in names for by in (0.5, 2)]
-    steps += [{"few": 1}, {"few": 16}, *({"registers": count} for count in (96, 128, 168, 255))]
-    return [step for step in steps if all(step.values()) and shape._replace(**step) != shape]
+    steps = [{name: int(getattr(config, name) * by)} for name in names for by in (0.5, 2)]
+    steps += [{"scan_classes": count} for count in (1, 16)]
+    steps += [{"registers": count} for count in (96, 128, 168, 255)]
+    return [step for step in steps if all(step.values()) and config._replace(**step) != config]
 
 
 def settings(text):
@@ -40,9 +42,9 @@ def trials(setting, budget, base, entry, *shape):
     """The time of an update for each change, whose scores must agree with the table's own."""
     X, y = data(setting, *shape)
     new = partial(xfscore.ClassStats, classes=range(int(y.max()) + 1), engine="triton")
-    expected, start = new().update(X, y).fisher_score(), plan.SHAPES[entry]._replace(**base)
+    expected, start = new().update(X, y).fisher_score(), plan.CONFIGS[entry]._replace(**base)
     for change in [{}, *changes(start)[: setting.size(100, 1)]]:
-        with mock.patch.dict(plan.SHAPES, {entry: start._replace(**change)}):
+        with mock.patch.dict(plan.CONFIGS, {entry: start._replace(**change)}):
             stats = new().update(X, y)
             torch.testing.assert_close(
                 stats.fisher_score(), expected, rtol=1e-9, atol=1e-9 / len(y)

@@ -152,7 +152,7 @@ def test_skipped_rows_are_not_read_and_other_classes_not_touched(backend, pieces
 
 @on_triton
 def test_a_batch_of_fewer_rows_than_classes(backend, monkeypatch):
-    monkeypatch.setattr(plan, "VISITS", 0)
+    monkeypatch.setattr(plan, "SCAN_VISITS", 0)
     codes, X = np.array([99_999, 7, 50_000, 7]), np.arange(4.0)[:, None]
     sums = add(backend, X, Rows(codes, 100_000), CountReduction())
     count, shift, linear, _ = (to_host(field)[:, 0] for field in sums)

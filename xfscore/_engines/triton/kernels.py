@@ -99,7 +99,7 @@ def _fetch(origin, wanted, row_stride, weights, target, entry, position, stretch
 
 
 @triton.jit
-def _comparable(x):
+def comparable(x):
     """x in the narrowest type that holds it and compares quickly."""
     if x.dtype == tl.bfloat16:
         x = (x.to(tl.uint16, bitcast=True).to(tl.uint32) << 16).to(tl.float32, bitcast=True)
@@ -170,7 +170,7 @@ def sum_pieces(
         x, live, _w, t = _fetch(
             origin, wanted, row_stride, weights, target, entry, at + lane, stretch
         )
-        value = _comparable(x).to(tl.float64)
+        value = comparable(x).to(tl.float64)
         if OMIT:
             live = live & (value == value)
         value = tl.where(live, tl.where(tl.abs(value) < INF, value, 0.0), -INF)
@@ -209,7 +209,7 @@ def sum_pieces(
             entries = following
             for k in tl.static_range(DEPTH):
                 stored, counted, weight, y = tiles[k]
-                narrow = _comparable(stored)
+                narrow = comparable(stored)
                 if OMIT:
                     counted = counted & (narrow == narrow)
                     narrow, weight = tl.where(counted, narrow, 0), tl.where(counted, weight, 0.0)

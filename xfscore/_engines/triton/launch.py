@@ -18,8 +18,8 @@ def reduce(reduction: Reduction, X: Dense, rows: Rows) -> Sums:
     n_classes, d = rows.n_classes, X.shape[1]
     no_classes = reduction.zeros_for(rows, HOST, 0, d)
     widths = [field.shape[1] for field in no_classes]
-    *fields, no_count = _zeros(X.place, n_classes, [*widths, 1])
-    return add(reduction, X, rows, no_classes._make(fields), no_count)
+    *fields, zero_count = _zeros(X.place, n_classes, [*widths, 1])
+    return add(reduction, X, rows, no_classes._make(fields), zero_count)
 
 
 def _zeros(place: Place, n_classes: int, widths: list[int]) -> list[Array]:
@@ -32,17 +32,18 @@ def _zeros(place: Place, n_classes: int, widths: list[int]) -> list[Array]:
     ]
 
 
-def add(reduction: Reduction, X: Dense, rows: Rows, sums: Sums, count: Array = None) -> Sums:
-    """``count`` is a copy of ``sums.count``, if one is at hand."""
+def add(reduction: Reduction, X: Dense, rows: Rows, sums: Sums, count_copy: Array = None) -> Sums:
+    """``count_copy`` equals ``sums.count`` in other memory, and spares an operation if given."""
     sums = map_fields(packed, sums)
     for span, block in X.all_blocks():
         local = rows if block.shape == X.shape else rows.take(span)
-        add_block(block, X.place, local, reduction, sums, None if span.start else count)
+        add_block(block, X.place, local, reduction, sums, count_copy)
+        count_copy = None
     return sums
 
 
 def add_block(
-    X: Array, place: Place, rows: Rows, reduction: Reduction, sums: Sums, count: Array = None
+    X: Array, place: Place, rows: Rows, reduction: Reduction, sums: Sums, count_copy: Array = None
 ) -> None:
     """Adds the rows of a strided matrix to contiguous sums."""
     xp, (n, d), classes, origin = place.xp, X.shape, rows.n_classes, pointer(X)
@@ -57,7 +58,9 @@ def add_block(
     listing, bounds = (codes, codes) if cut.scan else sort_by_class(codes, classes)
     parts = xp.empty((pieces, len(sums), d), dtype=place.real, device=place.device)
     # A count that all columns share is read from a copy, since one program writes it.
-    earlier = sums.count if reduction.omit else copied(sums.count) if count is None else count
+    earlier = sums.count
+    if not reduction.omit:
+        earlier = copied(sums.count) if count_copy is None else count_copy
     shared = {
         "parts": pointer(parts),
         "bounds": pointer(bounds),
@@ -76,6 +79,7 @@ def add_block(
             ADJACENT=block.adjacent, GROUP=tiling.group, COLUMNS=tiling.columns, ROWS=tiling.rows,
             DEPTH=tiling.depth, num_warps=tiling.warps, maxnreg=tiling.registers, **shared,
         )  # fmt: skip
+        # The levels of the tree, until one spans the pieces of all rows.
         gap = 1
         while gap == 1 or gap << cut.log_length < n:
             kernels.merge_pieces[(pieces * -(-d // MERGED_COLUMNS),)](

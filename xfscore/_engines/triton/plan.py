@@ -9,7 +9,7 @@ from xfscore._reductions.moments import Moments
 REGISTERS = 255
 
 
-class Shape(NamedTuple):
+class Config(NamedTuple):
     """A launch configuration. The first five are powers of two."""
 
     # The most columns of a program, and the most entries of a thread in one tile.
@@ -21,23 +21,23 @@ class Shape(NamedTuple):
     # Entries of a piece in one block of columns, where X is large.
     entries: int
     # Up to this many classes, a pass over the codes for each replaces the sort.
-    few: int
+    scan_classes: int
     # A thread's registers for plain moments. Fewer let more warps wait for memory at once.
     registers: int = REGISTERS
 
 
 # ``python -m benchmarks.tune_cuda`` times alternatives to these.
-SHAPES = {
-    "wide": Shape(128, 8, warps=4, depth=4, entries=1 << 17, few=1, registers=168),
-    "narrow": Shape(32, 8, warps=4, depth=4, entries=1 << 17, few=4, registers=168),
-    "strided": Shape(4, 4, warps=1, depth=4, entries=1 << 14, few=12),
+CONFIGS = {
+    "wide": Config(128, 8, warps=4, depth=4, entries=1 << 17, scan_classes=1, registers=168),
+    "narrow": Config(32, 8, warps=4, depth=4, entries=1 << 17, scan_classes=4, registers=168),
+    "strided": Config(4, 4, warps=1, depth=4, entries=1 << 14, scan_classes=12),
 }
 # The interpreter pays for each operation, whatever its size.
-INTERPRETED = Shape(1024, 64, warps=8, depth=1, entries=1 << 22, few=1)
+INTERPRETED = Config(1024, 64, warps=8, depth=1, entries=1 << 22, scan_classes=1)
 # Programs that keep a large device busy.
 PROGRAMS = 2048
-# Visits to entries that are few enough to spare the launches of a sort.
-VISITS = 1 << 25
+# A scan visits each entry once a class. Up to this many visits, that beats launching a sort.
+SCAN_VISITS = 1 << 25
 # The scratch for pieces, beyond one for each class: a share of X, but at least so many bytes.
 SCRATCH_SHARE, SCRATCH_FLOOR = 0.025, 1 << 22
 # Pieces that one program merges.
@@ -62,10 +62,10 @@ class Block(NamedTuple):
 
     @property
     def layout(self) -> str:
-        """The block's entry in ``SHAPES``."""
+        """The block's entry in ``CONFIGS``."""
         if not self.adjacent:
             return "strided"
-        return "narrow" if self.d <= SHAPES["narrow"].columns else "wide"
+        return "narrow" if self.d <= CONFIGS["narrow"].columns else "wide"
 
 
 class Tiling(NamedTuple):
@@ -91,38 +91,44 @@ class Cut(NamedTuple):
         return stretches * classes if self.scan else stretches + min(classes, n)
 
 
-def _log_above(value: float) -> int:
+def _ceil_log2(value: float) -> int:
     return max(int(value) - 1, 0).bit_length()
 
 
 def plan(block: Block, reduction: Reduction, classes: int) -> tuple[Tiling, Cut]:
-    shape = INTERPRETED if block.interpreted else SHAPES[block.layout]
-    tiling = _tiling(block, reduction, shape)
-    return tiling, _cut(block, reduction, classes, shape, tiling)
+    config = INTERPRETED if block.interpreted else CONFIGS[block.layout]
+    tiling = _tiling(block, reduction, config)
+    return tiling, _cut(block, reduction, classes, config, tiling)
 
 
-def _tiling(block: Block, reduction: Reduction, shape: Shape) -> Tiling:
-    columns = min(shape.columns, 1 << _log_above(max(block.d, 4)))
+def _tiling(block: Block, reduction: Reduction, config: Config) -> Tiling:
+    columns = min(config.columns, 1 << _ceil_log2(max(block.d, 4)))
     # Where each entry has a count or an address of its own, a thread's registers hold four.
-    group = min(shape.per_thread, 16 // block.itemsize, 4 if reduction.omit else 8)
-    if block.d % group or block.row_stride % group or block.address % 16 or not block.adjacent:
+    group = min(config.per_thread, 16 // block.itemsize, 4 if reduction.omit else 8)
+    is_aligned = block.d % group == block.row_stride % group == block.address % 16 == 0
+    if not (is_aligned and block.adjacent):
         group = 1
-    per_thread = group if group > 1 else min(shape.per_thread, 4, 16 // block.itemsize)
-    rows = 32 * shape.warps * (shape.per_thread if block.interpreted else per_thread) // columns
+    per_thread = group if group > 1 else min(config.per_thread, 4, 16 // block.itemsize)
+    rows = 32 * config.warps * (config.per_thread if block.interpreted else per_thread) // columns
     plain = reduction.fields is Moments and not (reduction.omit or block.weighted)
-    registers = shape.registers if plain and group * block.itemsize == 16 else REGISTERS
-    return Tiling(group, columns, max(rows, 1), shape.depth, shape.warps, registers)
+    registers = config.registers if plain and group * block.itemsize == 16 else REGISTERS
+    return Tiling(group, columns, max(rows, 1), config.depth, config.warps, registers)
 
 
-def _cut(block: Block, reduction: Reduction, classes: int, shape: Shape, tiling: Tiling) -> Cut:
+def _cut(block: Block, reduction: Reduction, classes: int, config: Config, tiling: Tiling) -> Cut:
     n, d, step = block.n, block.d, tiling.rows * tiling.depth
-    scan = classes <= shape.few or (classes * n * d <= VISITS and not block.interpreted)
-    sharing = classes if scan else 1
-    length: float = shape.entries // tiling.columns * sharing
+    scan = classes <= config.scan_classes or (
+        classes * n * d <= SCAN_VISITS and not block.interpreted
+    )
+    pieces_per_stretch = classes if scan else 1
+    length: float = config.entries // tiling.columns * pieces_per_stretch
     if not block.interpreted:
         # Smaller input gets shorter pieces, down to where merging one takes as long as its rows.
-        length = max(min(length, n * sharing * -(-d // tiling.columns) / PROGRAMS), 8 * step)
+        length = max(
+            min(length, n * pieces_per_stretch * -(-d // tiling.columns) / PROGRAMS), 8 * step
+        )
+    # Longer pieces are fewer, and their sums take less scratch.
     scratch = max(SCRATCH_SHARE * n * d * block.itemsize, SCRATCH_FLOOR)
-    length = max(length, n * sharing * d * 8 * len(reduction.fields._fields) / scratch)
+    length = max(length, n * pieces_per_stretch * d * 8 * len(reduction.fields._fields) / scratch)
     # The kernel counts a piece's rows in float32.
-    return Cut(scan, min(_log_above(length), 24))
+    return Cut(scan, min(_ceil_log2(length), 24))
