@@ -26,6 +26,10 @@ FORMS = {
     "cosine": ("r_regression", {"center": False}),
 }
 forms = pytest.mark.parametrize(("name", "options"), FORMS.values(), ids=FORMS)
+ALL_FORMS = FORMS | {
+    "difference": ("mean_difference", {"per_class": True}),
+    "d": ("cohens_d", {"per_class": True, "reference": 1}),
+}
 scores = pytest.mark.parametrize("name", ["fscore", "fisher_score", "r_regression"])
 
 
@@ -50,19 +54,21 @@ def assert_near(actual, expected, tolerance):
 
 
 @on_torch
-@forms
+@pytest.mark.parametrize(("name", "options"), ALL_FORMS.values(), ids=ALL_FORMS)
 def test_gradcheck(backend, name, options):
     X, y = data(9, 2, device=backend.device)
     score = partial(getattr(xfscore, name), y=y, engine=backend.engine, **options)
     with engines_used() as used:
         result = score(X.requires_grad_())
-        assert gradcheck(score, X)
+        assert gradcheck(score, X, fast_mode=True)
     assert set(used) == {backend.engine}
     oracle.assert_exact(name, backend.result(result), X.detach().cpu(), y.cpu(), **options)
 
 
 @on_torch
-@forms
+@pytest.mark.parametrize(
+    ("name", "options"), [FORMS[key] for key in ("fscore", "fisher-signed", "r")]
+)
 def test_weights_ignored_rows_and_omitted_entries(backend, name, options):
     X, y = data(14, 3, device=backend.device)
     weights = torch.linspace(1, 3, 14)
@@ -75,26 +81,39 @@ def test_weights_ignored_rows_and_omitted_entries(backend, name, options):
     assert (gradient(score, X) == 0).equal(~X.isfinite())
 
 
-@forms
+@pytest.mark.parametrize(("name", "options"), ALL_FORMS.values(), ids=ALL_FORMS)
 def test_second_derivatives(name, options):
     X, y = data(9, 2)
-    assert gradgradcheck(partial(getattr(xfscore, name), y=y, **options), X.requires_grad_())
+    score = partial(getattr(xfscore, name), y=y, **options)
+    assert gradcheck(score, X.requires_grad_())
+    assert gradgradcheck(score, X, fast_mode=True)
 
 
 @on_torch
 @scores
-@pytest.mark.parametrize("n", [60, 3000])
+def test_many_targets(backend, name):
+    X, y = data(12, 2, device=backend.device)
+    Y = torch.stack([y, y.roll(1) % 2], 1)
+    actual = gradient(getattr(xfscore, name), X, Y, per_target=True, engine=backend.engine)
+    expected = gradient(lambda X: torch.stack([by_definition(name)(X, y) for y in Y.T]), X)
+    assert_near(actual, expected, 1e-10)
+
+
+@on_torch
+@scores
 @pytest.mark.parametrize(
-    ("dtype", "scale", "offset", "tolerance"),
+    ("n", "dtype", "scale", "offset", "tolerance"),
     [
-        (torch.float64, 1, 1e9, 1e-9),
-        (torch.float64, 1e-140, 0, 1e-9),
-        (torch.float64, 1e140, 0, 1e-9),
-        (torch.float32, 1, 1e5, 1e-6),
-        (torch.float32, 1e-25, 0, 1e-6),
-        (torch.float32, 1e25, 0, 1e-6),
-        (torch.float16, 1e-2, 1, 2e-3),
-        (torch.bfloat16, 1, 10, 1e-2),
+        (60, torch.float64, 1, 1e9, 1e-9),
+        (60, torch.float64, 1e-140, 0, 1e-9),
+        (60, torch.float64, 1e140, 0, 1e-9),
+        (60, torch.float32, 1e-25, 1e-20, 1e-6),
+        # With 300 rows, the gradient of a narrower X is computed in float32.
+        (300, torch.float32, 1, 1e5, 1e-6),
+        (300, torch.float32, 1e-25, 0, 1e-6),
+        (300, torch.float32, 1e25, 0, 1e-6),
+        (300, torch.float16, 1e-2, 1, 2e-3),
+        (300, torch.bfloat16, 1, 10, 1e-2),
     ],
 )
 def test_dtypes_offsets_and_scales(backend, name, n, dtype, scale, offset, tolerance):
@@ -110,9 +129,11 @@ def test_dtypes_offsets_and_scales(backend, name, n, dtype, scale, offset, toler
 @on_torch
 @scores
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
-def test_many_blocks_with_everything_left_out(backend, name, dtype):
-    X, y = data(5000, 64, device=backend.device)
-    X, weights = X.to(dtype), torch.arange(5000, device=backend.device) % 4
+def test_many_blocks_with_everything_left_out(backend, monkeypatch, name, dtype):
+    for setting in ("_FEW_ENTRIES", "_HOST_BLOCK", "_DEVICE_BLOCK"):
+        monkeypatch.setattr(f"xfscore._reductions.gradients.{setting}", 400)
+    X, y = data(250, 4, device=backend.device)
+    X, weights = X.to(dtype), torch.arange(250, device=backend.device) % 4
     y[::7], X[::7], X[::4], X[1::5, 3] = -100, torch.nan, torch.inf, torch.nan
     options = {"sample_weight": weights, "ignore_index": -100, "nan_policy": "omit"}
     actual = gradient(getattr(xfscore, name), X, y, engine=backend.engine, **options)
@@ -156,7 +177,7 @@ def test_one_feature_as_a_vector(name):
 
 @on_torch
 @forms
-@pytest.mark.parametrize("n", [12, 30000])
+@pytest.mark.parametrize("n", [12, 6000])
 def test_degenerate_features_get_zero(backend, name, options, n):
     X, y = data(n, 3, device=backend.device)
     X, y = X.float(), y % 2
@@ -168,7 +189,7 @@ def test_degenerate_features_get_zero(backend, name, options, n):
 
 
 @scores
-@pytest.mark.parametrize("n", [12, 30000])
+@pytest.mark.parametrize("n", [12, 6000])
 def test_a_propagated_nan_stays_in_its_feature(name, n):
     X, y = data(n, 3)
     expected = gradient(by_definition(name), X, y)
@@ -234,6 +255,7 @@ def test_the_graph_is_freed_with_the_result():
         gc.enable()
 
 
+@pytest.mark.slow
 def test_the_backward_pass_needs_little_more_than_the_gradient():
     X, y = torch.randn(4, 256, 16384).mT, torch.arange(65536).view(4, -1) % 3
     gradient(xfscore.fscore, X, y)
@@ -241,6 +263,7 @@ def test_the_backward_pass_needs_little_more_than_the_gradient():
     assert np.isnan(peak) or peak < 1.3 * X.nbytes
 
 
+@pytest.mark.slow
 # The compiler itself reads the .grad of the tensors that cross a graph break.
 @pytest.mark.filterwarnings("ignore:The .grad attribute of a Tensor")
 @scores

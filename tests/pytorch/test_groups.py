@@ -64,5 +64,6 @@ def check(rank):
     assert all(parameter.grad is not None for parameter in model.parameters())
 
 
+@pytest.mark.slow
 def test_uneven_ranks_agree_and_fail_together(tmp_path):
     torch.multiprocessing.spawn(worker, (tmp_path / "store",), nprocs=2)

@@ -1,14 +1,18 @@
 """Layer scores that need ranks, for which the rows are kept."""
 
+import datetime as dt
 import io
 from functools import partial
 
+import numpy as np
+import pandas as pd
 import pytest
 import torch
 from scipy import stats
 from torch import nn
 
 import xfscore
+from tests.backends import on
 from tests.pytorch.models import Echo, echoed, tokens
 from tests.pytorch.reference import auc_by_pairs
 from xfscore.torch import LayerScorer, score_layers, sparse_topk
@@ -79,10 +83,60 @@ def test_a_scorer_keeps_whole_batches_and_resumes():
         second.reset().scores()
 
 
-def test_rows_stay_on_their_device(double):
+DAYS = ["2020-01-01", "2020-01-02"]
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        list(map(dt.date.fromisoformat, DAYS)) * 6,
+        np.array(DAYS * 6, "M8[ns]"),
+        pd.Series(pd.to_datetime(DAYS * 6, utc=True)),
+        [0.0, np.inf] * 6,
+    ],
+    ids=["date", "datetime64", "Timestamp", "infinity"],
+)
+def test_a_checkpoint_holds_labels_of_any_kind(labels):
+    x, file = torch.randn(12, 3), io.BytesIO()
+    score = partial(xfscore.auc, reference=labels[1])
+    scorer = LayerScorer(model := nn.Identity(), "", score_func=score)
+    with scorer.batch(labels[:6]):
+        model(x[:6])
+    torch.save(scorer.state_dict(), file)
+    scorer.load_state_dict(torch.load(io.BytesIO(file.getvalue()), weights_only=True))
+    with scorer.batch(labels[6:]):
+        model(x[6:])
+    torch.testing.assert_close(scorer.scores()[""], auc_by_pairs(x, 1 - torch.arange(12) % 2))
+
+
+def test_batches_of_different_dtypes_are_joined_without_rounding():
+    x, large, small = torch.randn(12, 1), torch.arange(6) + 2**30, torch.rand(6)
+    actual = score_layers(
+        Echo(), [(x[:6], large), (x[6:], small)], "layer", score_func=xfscore.spearman
+    )
+    expected = stats.spearmanr(x[:, 0], large.tolist() + small.tolist())
+    assert actual["layer"].statistic.item() == pytest.approx(expected.statistic)
+
+    # A row of this weight lies above the other class, and one of weight 1 below it.
+    heavy = {"x": torch.tensor([[3.0]]), "labels": [0], "sample_weight": torch.tensor([2**24 + 1])}
+    batches = [heavy, (torch.tensor([[1.0], [2.0]]), [0, 1])]
+    actual = score_layers(Echo(), batches, "layer", score_func=xfscore.auc)
+    assert actual["layer"].item() == pytest.approx(1 / (2**24 + 2), rel=1e-8, abs=0)
+
+
+def test_the_default_warns_where_a_score_of_bins_drops_a_continuous_target():
+    x, y = torch.randn(12, 2), torch.tensor([-100.0] + [0, 1] * 5 + [1])
+    by_class = echoed(x, y, score_func=xfscore.mutual_info)
+    torch.testing.assert_close(by_class, xfscore.mutual_info(x[1:], y[1:]))
+    with pytest.warns(UserWarning, match="ignore_index=None"):
+        echoed(x, y * torch.linspace(1, 2, 12), score_func=xfscore.mutual_info)
+
+
+@on(lambda backend: (backend.library, backend.engine) == ("torch", "triton"))
+def test_rows_stay_on_their_device(backend):
     x, y = torch.randn(12, 2, 3), torch.arange(12) % 2
-    actual = echoed(x.to(double), y.to(double), score_func=xfscore.auc)
-    assert actual.device.type == double
+    actual = echoed(x.to(backend.device), y.to(backend.device), score_func=xfscore.auc)
+    assert actual.device.type == backend.device
     torch.testing.assert_close(actual.cpu(), auc_by_pairs(x.mean(1), y))
 
 

@@ -60,9 +60,12 @@ def test_a_late_fault_names_its_layer():
         score_layers(Echo(), batches, "layer")
 
 
-@pytest.mark.parametrize("name", oracle.SCORES)
+@pytest.mark.parametrize("name", oracle.SCORES + oracle.TWO_GROUP_SCORES)
 def test_every_score(name):
-    x, y = torch.randn(20, 3).relu(), torch.arange(20) % 3
+    x, y = (
+        torch.randn(20, 3).relu(),
+        torch.arange(20) % (2 if name in oracle.TWO_GROUP_SCORES else 3),
+    )
     y = y + torch.rand(20) if name in oracle.REGRESSION_SCORES else y
     y[0] = -100
     result = echoed(x, y, score_func=oracle.function(name), ignore_index=-100)
@@ -315,6 +318,7 @@ def test_a_scorer_can_be_reset_and_resumed(tmp_path):
     torch.save(state, tmp_path / "checkpoint")
     fed(second, batches).load_state_dict(torch.load(tmp_path / "checkpoint", weights_only=True))
     assert list(second.scores()) == ["conv", "head"]
+    assert_scores(second.scores()["head"], model(x[:16]), y[:16])
     assert_scores(fed(second, batches[2:]).scores()["head"], model(x), y)
 
     damaged = state | {"recorded": state["recorded"] | {"head": {}}}
@@ -457,6 +461,7 @@ def test_no_activation_outlives_its_batch():
     assert len(seen) == 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", ["wrapper", "in place", "part", "data parallel"])
 def test_wrapped_models(how):
     model, (_, y, batches), compiled_runs = cnn(), images(), []
@@ -488,6 +493,7 @@ def test_wrapped_models(how):
     assert len(compiled_runs) == 2
 
 
+@pytest.mark.slow
 def test_overlapping_threads_leave_compiling_on():
     compiled = torch.compile(lambda x: x + torch.compiler.is_compiling(), backend="eager")
     entered, left = threading.Event(), threading.Event()

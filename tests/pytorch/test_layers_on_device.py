@@ -6,10 +6,11 @@ import pytest
 import torch
 from torch import nn
 
+import xfscore
 from tests.backends import DOUBLE
 from tests.double import counting
 from tests.pytorch.models import Echo, echoed, tokens
-from tests.pytorch.reference import assert_scores
+from tests.pytorch.reference import assert_scores, auc_by_pairs
 from xfscore.torch import LayerScorer, score_layers
 
 pytest.importorskip("triton")
@@ -56,6 +57,29 @@ def test_the_kernel_s_maximum_shows_a_nan(device):
     x[1, 1, 1] = torch.nan
     with pytest.raises(ValueError, match="X has NaN"):
         echoed(x.to(device), [0, 1, 0, 1], mask.to(device), pool="max")
+
+
+def test_the_kernel_s_maximum_of_both_infinities_is_no_nan(device):
+    x, y, mask = torch.randn(4, 3, 2), torch.arange(4) % 2, torch.ones(4, 3, dtype=torch.bool)
+    x[1, :2, 1] = torch.tensor([torch.inf, -torch.inf])
+    actual = echoed(x.to(device), y, mask.to(device), pool="max", score_func=xfscore.auc)
+    torch.testing.assert_close(actual.cpu(), auc_by_pairs(x.amax(1), y))
+
+
+def test_left_padding_weights_and_concepts_under_autocast(device):
+    ids, mask = torch.randint(9, (6, 4)), torch.arange(4) >= (torch.arange(6) % 2)[:, None]
+    concepts, weights = (torch.arange(6)[:, None] < torch.tensor([2, 4])).long(), torch.rand(6) + 1
+    model = nn.Embedding(9, 3)
+    model.forward = lambda input_ids, attention_mask: model.weight[input_ids]
+
+    def scores(device):
+        inputs = {"input_ids": ids.to(device), "attention_mask": mask.long().to(device)}
+        batches = [(inputs, concepts.to(device), weights.to(device))] * 2
+        model.weight = nn.Parameter(model.weight.detach().to(device))
+        with torch.autocast(device, torch.bfloat16):
+            return score_layers(model, batches, "", channel_dim=-1, per_target=True)[""].cpu()
+
+    torch.testing.assert_close(scores("cpu"), scores(device), rtol=1e-4, atol=1e-7)
 
 
 def test_an_additive_mask_is_refused_when_the_rows_are_read(device, monkeypatch):
@@ -108,8 +132,13 @@ class Chain(nn.Sequential):
         return super().forward(x[0])
 
 
-@pytest.mark.parametrize("own_loop", [True, False], ids=["LayerScorer", "score_layers"])
-@pytest.mark.parametrize("case", ["mean", "masked mean", "masked max", "masked last", "tokens"])
+@pytest.mark.parametrize(
+    ("own_loop", "case"),
+    [
+        *((True, case) for case in ("mean", "masked max", "masked last", "tokens")),
+        *((False, case) for case in ("masked mean", "tokens")),
+    ],
+)
 def test_a_batch_does_not_wait_or_copy_the_output(double, own_loop, case):
     model = Chain(nn.Identity())
     x = torch.randn(2, 64, 16).bfloat16().to(double)

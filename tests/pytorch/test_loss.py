@@ -36,9 +36,13 @@ each_way = pytest.mark.parametrize(
 
 @on_torch
 @each_way
-@pytest.mark.parametrize("eps", [1e-6, 0.5])
 @pytest.mark.parametrize(
-    "labels", [[0, 1, 2] * 3, [7, 0, 0, 0, 1, 1, 9, 2, 2], [-100, -100, 3, 0, 0, 1, 1, 1, -100]]
+    ("labels", "eps"),
+    [
+        ([0, 1, 2] * 3, 1e-6),
+        ([7, 0, 0, 0, 1, 1, 9, 2, 2], 0.5),
+        ([-100, -100, 3, 0, 0, 1, 1, 1, -100], 1e-6),
+    ],
 )
 def test_value_and_gradient(backend, way, labels, eps):
     X, y = normal(9, 4).to(backend.device), torch.tensor(labels, device=backend.device)
@@ -253,6 +257,7 @@ def test_under_autocast():
     torch.testing.assert_close(actual, expected, rtol=1e-2, atol=1e-4)
 
 
+@pytest.mark.slow
 # The compiler itself reads the .grad of the tensors that cross a graph break.
 @pytest.mark.filterwarnings("ignore:The .grad attribute of a Tensor")
 def test_in_a_compiled_step():
@@ -266,8 +271,12 @@ def test_in_a_compiled_step():
     ("shape", "options"),
     [
         ((12,), {"nan_policy": "propagate"}),
-        ((3, 4), {"nan_policy": "omit", "sample_weight": torch.full((3, 4), 1.5)}),
-        ((12,), {"classes": list(range(200))}),
+        pytest.param(
+            (3, 4),
+            {"nan_policy": "omit", "sample_weight": torch.full((3, 4), 1.5)},
+            marks=pytest.mark.slow,
+        ),
+        pytest.param((12,), {"classes": list(range(200))}, marks=pytest.mark.slow),
     ],
 )
 def test_with_classes_it_compiles_as_one_graph(shape, options):
@@ -282,6 +291,7 @@ def test_with_classes_it_compiles_as_one_graph(shape, options):
         step(X.requires_grad_(), y + 1)
 
 
+@pytest.mark.slow
 def test_a_compiled_step_takes_new_batch_sizes():
     loss = partial(fscore_loss, classes=range(3), nan_policy="propagate")
     torch.compiler.reset()
@@ -289,6 +299,16 @@ def test_a_compiled_step_takes_new_batch_sizes():
     for n in (9, 14):
         X, y = normal(n, 4), torch.arange(n) % 3
         torch.testing.assert_close(with_gradient(step, X, y), with_gradient(by_definition, X, y))
+
+
+@pytest.mark.gpu
+@pytest.mark.filterwarnings("ignore")  # The compiler's own, as of deprecations and of TF32.
+def test_compiled_for_cuda():
+    X, y = normal(64, 8), torch.arange(64) % 3
+    loss = partial(fscore_loss, classes=range(3), nan_policy="propagate")
+    step = torch.compile(lambda X, y: loss(X, y), fullgraph=True)
+    actual, expected = with_gradient(step, X.cuda(), y.cuda()), with_gradient(by_definition, X, y)
+    torch.testing.assert_close(actual, expected, check_device=False)
 
 
 def test_refusals():

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 
-class Batch(NamedTuple):
+class ModelBatch(NamedTuple):
     """The model's input x, which is its keywords if ``as_keywords``, and what goes with it."""
 
     x: Any
@@ -33,8 +33,8 @@ class Batch(NamedTuple):
             model(x)
 
 
-def read_batch(item: Any, model: nn.Module, needs_labels: bool, per_target: bool) -> Batch:
-    batch = partial(Batch, per_target=per_target)
+def read_batch(item: Any, model: nn.Module, needs_labels: bool, per_target: bool) -> ModelBatch:
+    batch = partial(ModelBatch, per_target=per_target)
     if isinstance(item, Mapping):
         keywords = dict(item)
         weights = keywords.pop("sample_weight", None)

@@ -23,7 +23,8 @@ from xfscore._reductions import gradients
 from xfscore._reductions.moments import Moments
 from xfscore._state.settings import NanPolicy
 from xfscore.torch._loss_terms import Ratio, Terms
-from xfscore.torch._moments import Minibatch, Request, is_traceable, traced_moments
+from xfscore.torch._moments import Minibatch, Request
+from xfscore.torch._moments_operator import is_traceable, traced_moments
 
 # The kernels take a batch of up to this many entries, and a larger one with so few rows in a class.
 # Beyond both, the Numba engine reads X more quickly, and the tables of sums are small beside it.

@@ -52,7 +52,7 @@ class Spread(NamedTuple):
     @property
     def compares(self) -> bool:
         """Whether at least two classes have more than one row."""
-        return np.count_nonzero(self.bounds[1:] - self.bounds[:-1] > 1) > 1
+        return bool(np.count_nonzero(self.bounds[1:] - self.bounds[:-1] > 1) > 1)
 
     def codes(self) -> np.ndarray:
         """The class of each row, or -1."""

@@ -1,18 +1,16 @@
-"""The moments of a training batch, with what their gradient needs: eagerly, or as one operator."""
+"""The moments of a training batch, with what their gradient needs."""
 
 from functools import lru_cache
-from math import nan, prod
-from operator import index
+from math import nan
 from typing import Any, NamedTuple
 
-import torch
 from torch import Tensor
 
 from xfscore import _engines
-from xfscore._core.arrays import Array, place_of, replace_where
+from xfscore._core.arrays import Array, replace_where
 from xfscore._core.rows import Rows
 from xfscore._engines import Engine
-from xfscore._inputs import Batch, known_classes, leading_axes
+from xfscore._inputs import Batch, known_classes
 from xfscore._inputs.known_classes import IGNORED, KnownClasses
 from xfscore._reductions import gradients
 from xfscore._reductions.moments import MomentReduction, Moments
@@ -48,6 +46,7 @@ class Request(NamedTuple):
 
     @property
     def may_wait(self) -> bool:
+        """Whether the checks may wait for X's device."""
         return self.nan_policy != "propagate" or self.X.is_cpu
 
 
@@ -72,7 +71,7 @@ class Minibatch(NamedTuple):
         settings, batch = request.read()
         if batch.X.shape[0] == 0:
             return None
-        engine = _choose(settings, batch)
+        engine = choose_engine(settings, batch)
         if (
             not request.may_wait
             and settings.allowed is not None
@@ -91,7 +90,7 @@ class Minibatch(NamedTuple):
         """The values that X holds, their rows and their moments."""
         X, settings, batch, engine, rows = self
         if rows is None:
-            rows, sums = _with_known_classes(settings, batch, engine, may_wait=False)
+            rows, sums = with_known_classes(settings, batch, engine, may_wait=False)
         else:
             sums = _reduced(settings, batch, rows, engine)
             _check_weights(sums, rows)
@@ -99,7 +98,7 @@ class Minibatch(NamedTuple):
         return *gradients.source_of(X, batch, rows, omit, kernel, self.rows is None), sums
 
 
-def _choose(settings: Settings, batch: Batch) -> Engine:
+def choose_engine(settings: Settings, batch: Batch) -> Engine:
     # A batch is one of many, which repay the loading of a kernel.
     return _engines.choose(settings.reduction, batch.X, settings.engine, _engines.SMALL)
 
@@ -127,12 +126,12 @@ def _check_weights(sums: Moments, rows: Rows) -> None:
 _known_classes = lru_cache(8)(KnownClasses.of)
 
 
-def _n_slots(n_classes: int, n: int) -> int:
+def n_slots_for(n_classes: int, n: int) -> int:
     """How many classes get sums."""
     return n_classes if n_classes <= _CLASSES_PER_ROW * n else n
 
 
-def _with_known_classes(
+def with_known_classes(
     settings: Settings, batch: Batch, engine: Engine, may_wait: bool
 ) -> tuple[Rows, Moments]:
     """Without a wait, and in a shape that no label decides. A refused row makes the sums NaN."""
@@ -140,7 +139,8 @@ def _with_known_classes(
     known = _known_classes(settings.allowed, settings.ignore_index)
     rows = known.at(place).encode(batch.y, batch.weights)
     is_refused = xp.max(rows.codes) > rows.n_classes + IGNORED
-    if (n_slots := _n_slots(rows.n_classes, batch.X.shape[0])) < rows.n_classes:
+    if (n_slots := n_slots_for(rows.n_classes, batch.X.shape[0])) < rows.n_classes:
+        # A class takes the slot of its first row in class order, which is below n.
         slots = xp.searchsorted(xp.sort(rows.codes), rows.codes)
         slots = replace_where(slots, rows.codes >= rows.n_classes, n_slots + IGNORED)
         rows = Rows(slots, n_slots, rows.weights)
@@ -150,84 +150,3 @@ def _with_known_classes(
     elif rows.weights is not None:
         is_refused = is_refused | _lacks_weight(sums)
     return rows, sums._replace(sum_z2=replace_where(sums.sum_z2, is_refused, nan))
-
-
-def _listed(classes: range | list[int] | tuple[int, ...]) -> list[int]:
-    if isinstance(classes, range):  # With dynamic shapes, its ends are symbols until asked for.
-        classes = range(index(classes.start), index(classes.stop), index(classes.step))
-    return list(classes)
-
-
-def is_traceable(request: Request) -> bool:
-    """Whether `traced_moments` takes the arguments."""
-    X, y, weights, classes, ignored, _, _ = request
-    return (
-        isinstance(classes, (range, list, tuple))
-        and known_classes.are_integers(_listed(classes), ignored)
-        and isinstance(y, Tensor)
-        and y.dtype in (torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8)
-        and (weights is None or isinstance(weights, Tensor))
-        and X.layout == torch.strided
-        and X.numel() > 0
-    )
-
-
-def traced_moments(request: Request) -> Moments:
-    """The moments from one operator, which ``torch.compile`` keeps in its graph."""
-    X, y, weights, classes, *options = request
-    weights = None if weights is None else weights.detach()
-    return Moments(*_operator(X, y, weights, _listed(classes), *options)[:4])
-
-
-# It uploads the classes, and may wait or raise: a CUDA graph could replay none of that.
-@torch.library.custom_op(
-    "xfscore::class_moments",
-    mutates_args=(),
-    schema="(Tensor X, Tensor y, Tensor? sample_weight, int[] classes, int? ignore_index, "
-    "str nan_policy, str? engine) -> (Tensor, Tensor, Tensor, Tensor, Tensor, Tensor)",
-    tags=[torch.Tag.cudagraph_unsafe],
-)
-def _operator(*arguments: Any) -> tuple[Tensor, ...]:
-    """The fields of `Moments`, and each row's code and weight."""
-    request = Request(*arguments)
-    settings, batch = request.read()
-    with batch.X.place.computing():
-        if request.may_wait:
-            settings.read_targets(batch)  # For its refusals.
-        rows, sums = _with_known_classes(
-            settings, batch, _choose(settings, batch), request.may_wait
-        )
-    results = *sums, rows.codes, batch.X.place.zeros(0) if rows.weights is None else rows.weights
-    # An operator's results share no memory.
-    return tuple(torch.as_tensor(r).clone(memory_format=torch.contiguous_format) for r in results)
-
-
-@_operator.register_fake
-def _shapes(*arguments: Any) -> tuple[Tensor, ...]:
-    X, y, weights, classes, ignored, nan_policy, _ = Request(*arguments)
-    lead, real = leading_axes(tuple(X.shape), tuple(y.shape)), place_of(X).real
-    n, d = prod(X.shape[:lead]), prod(X.shape[lead:])
-    n_slots = _n_slots(len(set(classes) - {ignored}), n)
-    widths = d if nan_policy == "omit" else 1, d, d, d
-    return (
-        *(X.new_empty((n_slots, width), dtype=real) for width in widths),
-        X.new_empty(n, dtype=torch.int64),
-        X.new_empty(0 if weights is None else n, dtype=real),
-    )
-
-
-def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
-    request, (count, shift, _, _, _, weights) = Request(*inputs), output
-    ctx.save_for_backward(request.X, *output)
-    ctx.mark_non_differentiable(count, shift, weights)
-    ctx.omit, ctx.weighted = request.nan_policy == "omit", request.sample_weight is not None
-
-
-def _backward(ctx: Any, *upstream: Tensor) -> tuple[Tensor | None, ...]:
-    X, *fields, codes, weights = ctx.saved_tensors
-    rows = Rows(codes, fields[0].shape[0], weights if ctx.weighted else None)
-    source = gradients.Source(rows, ctx.omit, skips=True, lead=None)
-    return gradients.through_sums(X, source, Moments(*fields), *upstream[2:4]), *[None] * 6
-
-
-_operator.register_autograd(_backward, setup_context=_save)

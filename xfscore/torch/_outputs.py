@@ -9,7 +9,7 @@ from torch.nn.utils.rnn import PackedSequence, pad_sequence, unpack_sequence
 
 from xfscore.torch._layers import Layer
 from xfscore.torch._pooling import pooled
-from xfscore.torch._targets import BatchTargets, Rows, for_each_position
+from xfscore.torch._targets import BatchTargets, LayerRows, for_each_position
 from xfscore.torch._topk import Latents, TopK, TopKWatcher, as_topk, sparse_topk
 
 Pool: TypeAlias = Literal["mean", "max", "first", "last"] | Callable[[Any, Any], Tensor]
@@ -40,7 +40,7 @@ class OutputReader:
             return None
         return TopKWatcher()
 
-    def rows(self, output: Any, targets: BatchTargets, watcher: TopKWatcher | None) -> Rows:
+    def rows(self, output: Any, targets: BatchTargets, watcher: TopKWatcher | None) -> LayerRows:
         """The rows of one output. ``watcher`` has seen the module make it."""
         # With return_indices, torch's own pooling layers return a pair that is no top-k.
         is_torch_pooling = type(self._layer.module).__module__ == nn.MaxPool1d.__module__

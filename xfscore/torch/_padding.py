@@ -14,13 +14,13 @@ import torch
 from torch import Tensor
 
 from xfscore._inputs import many_targets, sparse, vectors
-from xfscore.torch._batches import Batch
+from xfscore.torch._batches import ModelBatch
 
 # Inputs that lie along another sequence, even if their shape happens to be that of the tokens.
 _OTHER_SEQUENCES = ("decoder_", "encoder_", "pixel_", "entity_")
 
 
-def without_left_padding(batch: Batch, may_move_padding: bool) -> list[Batch]:
+def without_left_padding(batch: ModelBatch, may_move_padding: bool) -> list[ModelBatch]:
     """Batches that hold the same rows, each starting with a token.
 
     Moving the padding to the right keeps the batch whole. But a model or a ``pool`` function that
@@ -43,7 +43,7 @@ def without_left_padding(batch: Batch, may_move_padding: bool) -> list[Batch]:
     return [_cut(batch, (starts == s).nonzero()[:, 0], s) for s in starts.unique().tolist()]
 
 
-def _has_unnumbered_tokens(batch: Batch) -> bool:
+def _has_unnumbered_tokens(batch: ModelBatch) -> bool:
     mask = batch.mask
     if not isinstance(mask, Tensor) or mask.is_nested or mask.ndim != 2 or not mask.numel():
         return False
@@ -60,7 +60,7 @@ def _has_rows(value: Any) -> bool:
     return isinstance(value, list | tuple | Mapping) or getattr(value, "ndim", 0) > 0
 
 
-def _can_split(batch: Batch) -> bool:
+def _can_split(batch: ModelBatch) -> bool:
     """Whether each input has a row for each sample, unlike the image patches of some models."""
     return all(
         not isinstance(value, Mapping) and len(value) == len(batch.mask)
@@ -69,7 +69,7 @@ def _can_split(batch: Batch) -> bool:
     )
 
 
-def _rotated(batch: Batch, starts: Tensor) -> Batch:
+def _rotated(batch: ModelBatch, starts: Tensor) -> ModelBatch:
     length = batch.mask.shape[1]
     columns = (torch.arange(length, device=starts.device) + starts[:, None]) % length
 
@@ -82,7 +82,7 @@ def _rotated(batch: Batch, starts: Tensor) -> Batch:
     return _transformed(batch, per_token=rotate, other=lambda value: value)
 
 
-def _cut(batch: Batch, rows: Tensor, start: int) -> Batch:
+def _cut(batch: ModelBatch, rows: Tensor, start: int) -> ModelBatch:
     def pick(value: Any) -> Any:
         if not _has_rows(value):
             return value
@@ -94,8 +94,8 @@ def _cut(batch: Batch, rows: Tensor, start: int) -> Batch:
 
 
 def _transformed(
-    batch: Batch, per_token: Callable[[Any], Any], other: Callable[[Any], Any]
-) -> Batch:
+    batch: ModelBatch, per_token: Callable[[Any], Any], other: Callable[[Any], Any]
+) -> ModelBatch:
     """The batch with one of two functions applied to each input, to y and to the weights."""
 
     def apply(value: Any, key: Any = "") -> Any:
@@ -113,7 +113,7 @@ def _transformed(
     return batch._replace(x=x, y=y, sample_weight=apply(weights))
 
 
-def _row_values(batch: Batch) -> tuple[Any, Any]:
+def _row_values(batch: ModelBatch) -> tuple[Any, Any]:
     """The labels and the weights, in a form that can be indexed by position."""
     y = many_targets.with_shape(batch.y) if batch.per_target else batch.y
     if batch.per_target and sparse.is_sparse(y):

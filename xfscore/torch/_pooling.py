@@ -83,12 +83,12 @@ def _pooled_sparse(X: Tensor, pool: str, mask: Tensor | None) -> Tensor:
     if mask is None:
         mask = torch.ones(samples, prod(positions), dtype=torch.bool, device=X.device)
     if pool in ("first", "last"):
-        counts = position == _position(mask, pool)[sample]
+        is_pooled = position == _position(mask, pool)[sample]
     else:
-        counts = mask[sample, position]
-    values = values[counts].to(place_of(values).real)
+        is_pooled = mask[sample, position]
+    values = values[is_pooled].to(place_of(values).real)
     cells, cell_of_value, stored = torch.unique(
-        (sample * channels + channel)[counts], return_inverse=True, return_counts=True
+        (sample * channels + channel)[is_pooled], return_inverse=True, return_counts=True
     )
     indices = unravel(cells, (samples, channels))
     lengths, empty = mask.sum(1)[indices[0]], values.new_zeros(len(cells))

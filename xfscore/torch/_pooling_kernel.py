@@ -12,6 +12,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from xfscore._engines.triton.kernels import comparable
 from xfscore._engines.triton.memory import launching
 
 INF = tl.constexpr(float("inf"))
@@ -53,15 +54,16 @@ def _pool(
             counts = tl.load(mask + sample * positions + position, mask=counts, other=0) != 0
         wanted = counts[:, None] & (channel < channels)[None, :]
         values = tl.load(columns + position[:, None] * position_stride, mask=wanted, other=0.0)
-        values = values.to(tl.float32)
-        total += values.to(tl.float64)
+        values = comparable(values)
         if MAX:
             largest = tl.where(wanted & (values > largest), values, largest)
+            # Comparisons pass over a NaN, so the total takes those, and nothing else.
+            values = tl.where(values == values, 0.0, values)
+        total += values.to(tl.float64)
         count += tl.where(counts, 1.0, 0.0).to(tl.float64)
         start += POSITIONS
     result = tl.sum(total, 0)
     if MAX:
-        # Comparisons pass over a NaN, but the sum shows it.
         result = tl.where(result == result, tl.max(largest, 0).to(tl.float64), result)
     else:
         length = tl.sum(count, 0)

@@ -13,10 +13,10 @@ from torch import nn
 from xfscore.torch._layers import ChannelDim, Layer, Layers, select_layers
 from xfscore.torch._outputs import OutputReader, Pool
 from xfscore.torch._pooling import POOLS
-from xfscore.torch._targets import BatchTargets, Rows
+from xfscore.torch._targets import BatchTargets, LayerRows
 from xfscore.torch._topk import TopKWatcher
 
-Receiver = Callable[[str, Rows], None]
+Receiver = Callable[[str, LayerRows], None]
 
 
 @contextmanager

@@ -13,7 +13,7 @@ from xfscore.torch._layers import ChannelDim, Layers
 from xfscore.torch._outputs import Pool
 from xfscore.torch._recorder import Recorder, naming
 from xfscore.torch._scoring import Scoring, check_group
-from xfscore.torch._targets import Rows
+from xfscore.torch._targets import LayerRows
 
 
 class LayerScorer:
@@ -64,7 +64,7 @@ class LayerScorer:
 
     @property
     def stats(self) -> dict[str, Stats]:
-        """The statistics of each layer, by name. A score that needs ranks has none."""
+        """The statistics of each layer, by name. A score of ranks or of bins has none."""
         if not self._collector.score.streams:
             raise AttributeError(
                 f"There are no stats, since {self._collector.score.name} needs the rows "
@@ -99,7 +99,7 @@ class LayerScorer:
         try:
             with self._collector.adding() as add:
 
-                def receive(name: str, rows: Rows) -> None:
+                def receive(name: str, rows: LayerRows) -> None:
                     add(name, rows)
                     called.append(name)
 

@@ -12,7 +12,7 @@ from tqdm.auto import tqdm
 from xfscore._scores.anova import fisher_score
 from xfscore._state.ranks import Ranks
 from xfscore.torch._backlog import Backlog
-from xfscore.torch._batches import Batch, read_batch
+from xfscore.torch._batches import ModelBatch, read_batch
 from xfscore.torch._collectors import PADDING
 from xfscore.torch._layers import ChannelDim, Layers, modules_of
 from xfscore.torch._model_state import ModelState, evaluating
@@ -20,7 +20,7 @@ from xfscore.torch._outputs import Pool
 from xfscore.torch._padding import without_left_padding
 from xfscore.torch._recorder import Recorder
 from xfscore.torch._scoring import Scoring, check_group
-from xfscore.torch._targets import Rows
+from xfscore.torch._targets import LayerRows
 
 
 def score_layers(
@@ -41,7 +41,7 @@ def score_layers(
 
     The model runs eagerly, in eval mode and without gradients, and is left as it was. After the
     first, each forward pass ends with the last layer that is scored. No activations are stored,
-    except that a score which needs ranks keeps the pooled rows.
+    except that a score of ranks or of bins keeps the pooled rows.
 
     Parameters
     ----------
@@ -150,11 +150,11 @@ class _Sweep:
                     self._learn_from_first_pass()
         self._backlog.flush()
 
-    def _forward(self, batch: Batch) -> None:
+    def _forward(self, batch: ModelBatch) -> None:
         targets = self._scoring.read_targets(batch.y, batch.mask, batch.sample_weight)
         called: list[str] = []
 
-        def receive(name: str, rows: Rows) -> None:
+        def receive(name: str, rows: LayerRows) -> None:
             self._backlog.add(name, rows)
             called.append(name)
             if self._may_end_early and len(called) == len(self._names):

@@ -14,7 +14,7 @@ ADDITIVE_MASK = (
 )
 
 
-class Rows(NamedTuple):
+class LayerRows(NamedTuple):
     """What one layer adds to its statistics in one batch. It may share the caller's memory."""
 
     X: Tensor
@@ -49,11 +49,11 @@ class BatchTargets:
             self.mask = self.mask.to(device)
         return self.mask
 
-    def rows(self, X: Tensor, mask: Tensor | None) -> Rows:
+    def rows(self, X: Tensor, mask: Tensor | None) -> LayerRows:
         """X with its labels and weights, which layers with the same mask share."""
         if self._last_pairing is None or self._last_pairing[0] is not mask:
             self._last_pairing = mask, *self._without_masked_rows(mask)
-        return Rows(X, *self._last_pairing[1:])
+        return LayerRows(X, *self._last_pairing[1:])
 
     def _without_masked_rows(self, mask: Tensor | None) -> tuple[Any, Tensor | None]:
         y, weights = self.y, self._weights
