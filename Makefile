@@ -30,8 +30,9 @@ test: $(call extras,test)
 test-slow: $(call extras,test)
 	$(PY) $(PYTEST) -m slow $(ARGS)
 
+# Where pytest-benchmark is installed, it warns of xdist, and a warning is an error here.
 test-gpu: $(call extras,test cupy)
-	$(PY) $(PYTEST) -m gpu $(ARGS)
+	$(PY) $(PYTEST) -p no:benchmark -m gpu $(ARGS)
 
 test-download: $(call extras,download)
 	$(PY) -m pytest -m download $(ARGS)
@@ -65,7 +66,7 @@ bench: $(call extras,test peers)
 
 bench-gpu: $(call extras,test cupy)
 	@mkdir -p benchmarks/results
-	$(PY) -m benchmarks --device cuda --csv benchmarks/results/cuda.csv $(ARGS)
+	$(PY) -m benchmarks --device cuda --budget 0.1 --csv benchmarks/results/cuda.csv $(ARGS)
 
 $(VENV)/.torch:
 	test -x $(PY) || $(PYTHON) -m venv $(VENV)

@@ -1,11 +1,13 @@
 import os
 from collections import defaultdict
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 from tests.backends import DOUBLE, Backend, parameters
+from tests.gpu import absent
 
 settings.register_profile(
     "seeded",
@@ -33,6 +35,17 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     # Triton reads this when it is imported, so a process either interprets or compiles.
     os.environ["TRITON_INTERPRET"] = "0" if _asks_for_gpu(config) else "1"
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection(session):
+    with absent.standing_in() if _asks_for_gpu(session.config) else nullcontext():
+        return (yield)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report(collector):
+    return absent.excuse(collector, (yield))
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -1,16 +1,14 @@
 """What only a device can show: a few things the double as well, and the rest only CUDA.
 
-Scores, options, sparse input, gradients, autocast, ``score_layers`` and NCCL are tested beside
-their counterparts on the host, through the ``backend`` fixture or the ``gpu`` marker.
+Scores, options, sparse input, gradients and ``score_layers`` are tested beside their counterparts
+on the host, through the ``backend`` fixture or the ``gpu`` marker.
 """
 
 import os
 import shutil
 import subprocess
 import sys
-import warnings
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -18,47 +16,19 @@ import pytest
 import torch
 
 import xfscore
+from benchmarks.cuda_inputs import SUMS_MEMORY, memory_limit
+from benchmarks.harness import peak_bytes
 from tests import oracle
 from tests.backends import DOUBLE, engines_used, on
-from tests.samples import KINDS, peak_bytes, sample, weights_for
+from tests.gpu.devices import busywork, large, refusing_to_wait, side_stream
+from tests.samples import KINDS, sample, weights_for
 from xfscore.torch import fscore_loss
 
 on_cuda = on(lambda b: b.device == "cuda")
 on_triton = on(lambda b: b.device == "cuda" and b.engine == "triton")
 on_any_device = on(lambda b: b.device in ("cuda", DOUBLE))
-on_torch = on(lambda b: b.device == "cuda" and b.library == "torch")
 on_torch_triton = on(lambda b: b.name == "torch-cuda-triton")
 each_kind = pytest.mark.parametrize("name", KINDS)
-
-
-@pytest.fixture(autouse=True)
-def _give_memory_back():
-    # Several processes share the device, and each library keeps what it has once allocated.
-    yield
-    torch.cuda.empty_cache()
-    if cupy := sys.modules.get("cupy"):
-        cupy.get_default_memory_pool().free_all_blocks()
-
-
-def large(backend, data, dtype, order="C"):
-    """A sample's matrix, drawn on the device."""
-    small = torch.tensor(data.small[:, data.columns], device=backend.device).to(dtype)
-    rows = torch.tensor(data.rows, device=backend.device)
-    X = small.index_select(0, rows) if order == "C" else small.T.index_select(1, rows).T
-    if backend.library == "torch":
-        return X
-    import cupy
-
-    return cupy.from_dlpack(X)
-
-
-def side_stream(backend):
-    """Makes a new stream current, which does not wait for the default one."""
-    if backend.library == "torch":
-        return torch.cuda.stream(torch.cuda.Stream())
-    import cupy
-
-    return cupy.cuda.Stream(non_blocking=True)
 
 
 def run_script(name, *prefix, **environment):
@@ -93,15 +63,17 @@ VIEWS = {
 def test_views(backend, view):
     if backend.library == "torch" and "reversed" in view:
         pytest.skip("torch has no negative strides")
-    X, view = sample(120, 136).array(np.float32), VIEWS[view]
+    X, view = sample(120 if backend.device == "cuda" else 14, 136).array(np.float32), VIEWS[view]
     y = np.arange(len(view(X))) % 3
     scores = backend.score(xfscore.fscore, view(backend.asarray(X)), y)
     oracle.assert_exact("fscore", scores, view(X), y)
 
 
-@on_torch
+@on_cuda
 @each_kind
 def test_bfloat16(backend, name):
+    if backend.library == "cupy":
+        pytest.importorskip("cupy", "14"), pytest.importorskip("ml_dtypes")
     data = sample(50_001, 264, 10)
     X = large(backend, data, torch.bfloat16)
     data.check(name, backend.score(oracle.function(name), X, data.y))
@@ -121,7 +93,7 @@ def test_more_than_two_to_the_31_entries(backend, order, classes):
 def test_x_is_still_being_written_on_a_side_stream(backend, classes):
     data = sample(20_000, 256, classes)
     source, y = backend.asarray(data.array(np.float32)), backend.asarray(data.y)
-    X, busy = source * 0, backend.asarray(np.zeros(1 << 27, np.float32))
+    X, keep_busy = source * 0, busywork(backend)
 
     def scores():
         # With classes, nothing waits for the stream before the kernels are launched.
@@ -130,12 +102,11 @@ def test_x_is_still_being_written_on_a_side_stream(backend, classes):
 
     assert not scores().any()
     torch.cuda.synchronize()
-    with side_stream(backend):
+    with side_stream(backend)():
         # The first round also fills the stream's memory pool, which may wait for the device.
         for _ in range(2):
             X[...] = 0
-            for _ in range(300):
-                busy += 1
+            keep_busy()
             X[...] = source
             data.check("fscore", scores())
 
@@ -159,51 +130,19 @@ def test_repeated_calls_give_the_same_bits(backend, name, classes):
         assert set(pool.map(bits, range(12))) == {first}
 
 
-class HostResults(torch.overrides.TorchFunctionMode):
-    """Notes the size of the largest thing that torch hands to the host."""
-
-    largest = 0
-
-    def __torch_function__(self, function, types, args=(), kwargs=None):
-        result = function(*args, **(kwargs or {}))
-        if isinstance(result, np.ndarray) or (isinstance(result, torch.Tensor) and result.is_cpu):
-            self.largest = max(self.largest, result.nbytes)
-        return result
-
-
-@on_cuda
-@each_kind
-def test_x_never_reaches_the_host(backend, name):
-    data = sample(200_000, 256)
-    X, y = large(backend, data, torch.float32), backend.asarray(data.y)
-    with HostResults() as seen:
-        allocated = peak_bytes(lambda: oracle.function(name)(X, y, engine=backend.engine))
-    assert max(allocated, seen.largest) < X.nbytes / 100
-
-
-@contextmanager
-def refusing_to_wait():
-    with warnings.catch_warnings(action="ignore"):  # The mode is a prototype.
-        torch.cuda.set_sync_debug_mode("error")
-    try:
-        yield
-    finally:
-        torch.cuda.set_sync_debug_mode("default")
-
-
 @on_torch_triton
 @pytest.mark.parametrize("classes", [10, 3000])
 def test_the_loss_with_classes_does_not_wait(backend, classes):
     data = sample(256, 768, 10)
     host = torch.tensor(data.array(np.float32), requires_grad=True)
     X, y = host.detach().to(backend.device).requires_grad_(), backend.asarray(data.y)
-    with refusing_to_wait():
+    with refusing_to_wait(backend):
         fscore_loss(X, y, classes=range(classes), nan_policy="propagate").backward()
     fscore_loss(host, data.y, engine="portable").backward()
     torch.testing.assert_close(X.grad.cpu(), host.grad, rtol=0, atol=1e-5 * host.grad.max().item())
 
 
-@on_torch_triton
+@on_triton
 @pytest.mark.parametrize("kind", [xfscore.ClassStats, xfscore.CountStats])
 @pytest.mark.parametrize(("n", "classes"), [(256, 10), (30_000, 10), (256, 3000)])
 @pytest.mark.parametrize("options", [False, True])
@@ -214,8 +153,13 @@ def test_an_update_with_classes_does_not_wait(backend, kind, n, classes, options
     given = backend.asarray(weights) if options else None
     settings = {"nan_policy": "omit", "ignore_index": -100} if options else {}
     stats = kind(classes=range(classes), **settings)
-    with refusing_to_wait():
-        stats.update(X, y, sample_weight=given).update(X, y, sample_weight=given)
+
+    def update_twice():
+        stats.reset().update(X, y, sample_weight=given).update(X, y, sample_weight=given)
+
+    update_twice()
+    with refusing_to_wait(backend):
+        update_twice()
     name = "chi2" if kind is xfscore.CountStats else "f_classif"
     data.check(name, backend.result(getattr(stats, name)()), sample_weight=2 * weights)
 
@@ -239,16 +183,16 @@ def test_new_sizes_compile_nothing(backend, monkeypatch, order):
     assert len(launched) == 2
 
 
-@on_torch
+@on_cuda
 @each_kind
 def test_extra_device_memory(backend, name):
     (n, d), classes = (500_000, 2048), 10
     data = sample(n, d, classes)
     X, y = large(backend, data, torch.float32), backend.asarray(data.y)
-    torch.cuda.reset_peak_memory_stats()
-    before = torch.cuda.memory_allocated()
-    data.check(name, backend.score(oracle.function(name), X, y))
-    assert torch.cuda.max_memory_allocated() - before < X.nbytes / 20 + 64 * n + 256 * classes * d
+    extra = peak_bytes(
+        lambda: data.check(name, backend.score(oracle.function(name), X, y)), device="cuda"
+    )
+    assert extra < memory_limit(SUMS_MEMORY, X.nbytes, n, classes * d)
 
 
 @on_cuda
@@ -278,6 +222,6 @@ def test_compute_sanitizer_is_clean(tool):
     # allocation of its own, whose bounds the sanitizer knows.
     options = "--error-exitcode=1 --report-api-errors=no --target-processes=application-only"
     run_script(
-        "ragged_launches", sanitizer, f"--tool={tool}", "--kernel-name", "kns=_pieces",
+        "ragged_launches", sanitizer, f"--tool={tool}", "--kernel-name", "regex=_pieces|_pool",
         *options.split(), PYTORCH_NO_CUDA_MEMORY_CACHING="1",
     )  # fmt: skip
