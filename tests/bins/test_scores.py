@@ -80,6 +80,14 @@ def test_fractional_weights(backend, layout):
     check(backend, "cramers_v", X, y, layout, sample_weight=uneven, bins=8)
 
 
+def test_many_features_that_each_omit_their_own_rows():
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(60, 80)), rng.integers(3, size=60)
+    X = np.where(rng.random(X.shape) < 0.1, np.nan, X + y[:, None])
+    wanted = exact.exact("mutual_info", X[:, ::9], y, nan_policy="omit")
+    exact.assert_exact(xfscore.mutual_info(X, y, nan_policy="omit")[::9], wanted)
+
+
 def test_the_correction_is_continuous_in_the_weights():
     X, y = sample()
     weights = 1 + 1e-9 * np.random.default_rng(0).normal(size=len(y))

@@ -17,7 +17,7 @@ from tests.backends import DOUBLE, engines_used
 from tests.double import counting
 from tests.ranks import exact
 from tests.ranks.calls import EACH_SCORE, QUICK_LAYOUTS, by_class, score
-from tests.samples import ENGINES, peak_bytes, sample
+from tests.samples import ENGINES, peak_bytes, sample, weights_for
 from tests.stats.streams import cluster
 from xfscore._core import columns
 from xfscore._state import dask_columns
@@ -46,6 +46,20 @@ def test_many_panels(backend, layout, name):
     options = by_class(name) | {"nan_policy": "omit"} | ({"reference": 1} if name == "auc" else {})
     result = score(backend, name, data.X, data.y, layout, **options)
     exact.assert_exact(result, expected(name, data, **options))
+
+
+@EACH_SCORE
+@pytest.mark.parametrize("dtype", [np.float32, np.int8])
+def test_numpys_quick_ways_with_weights(name, dtype):
+    """So many entries are sorted as keys that hold their positions; integers are counted."""
+    data, weights = sample(700, 6, missing=0.05 * (dtype == np.float32)), weights_for(700)
+    data.small[:, 1], options = -data.small[:, 1], by_class(name) | {"nan_policy": "omit"}
+    function, of_rows = getattr(xfscore, name), np.bincount(data.rows, weights)
+    result = function(
+        data.array(dtype), data.y, sample_weight=weights, engine="portable", **options
+    )
+    wanted = exact.exact(name, data.small, data.labels, of_rows, **options)
+    exact.assert_exact(result, wanted[..., data.columns])
 
 
 def unsorted(X, layout):

@@ -62,7 +62,7 @@ def _of_any_sizes(a: np.ndarray, b: np.ndarray, n: np.ndarray) -> np.ndarray:
     if (is_small := ~is_large & (mean > 0)).any():
         a, b, n = a[is_small], b[is_small], n[is_small]
         terms[is_small] = sum(
-            a_share * b_share * _summed(np.minimum(whole_a, n), np.minimum(whole_b, n), n)
+            a_share * b_share * _summed_once(np.minimum(whole_a, n), np.minimum(whole_b, n), n)
             for whole_a, a_share in _neighbours(a)
             for whole_b, b_share in _neighbours(b)
         )
@@ -85,6 +85,15 @@ def _series(a: np.ndarray, b: np.ndarray, n: np.ndarray) -> np.ndarray:
     excess = 1 + 1 / n - 6 * (spread_p + spread_q) + 6 * variance / n * (5 - 6 / n)
     fourth = excess / ((1 - 2 / n) * (1 - 3 / n)) + 3 * variance
     return variance / mean * (1 / 2 + (fourth / mean / 12 - third / 6) / mean)
+
+
+def _summed_once(a: np.ndarray, b: np.ndarray, n: np.ndarray) -> np.ndarray:
+    """`_summed`, once for all cells that have the same three sizes."""
+    base = int(n.max()) + 1
+    if len(n) <= _CELLS or base**3 >= 2**53:
+        return _summed(a, b, n)
+    keys, position = np.unique((n * base + a) * base + b, return_inverse=True)
+    return _summed(keys // base % base, keys % base, keys // base**2)[position]
 
 
 def _summed(a: np.ndarray, b: np.ndarray, n: np.ndarray) -> np.ndarray:

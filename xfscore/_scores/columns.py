@@ -42,6 +42,8 @@ class ColumnSummary(Summary):
 
         ``extend`` gets a panel's sums and its columns, and may give the formula further fields.
         """
+        if extend is None and reduction == self.reduction:
+            return self
 
         def sums_of(panel: slice) -> Sums:
             X = self.columns[panel]
