@@ -62,6 +62,15 @@ def by_class(setting):
     }
 
 
+def merging(setting):
+    """Each side has met the classes in an order of its own. The result takes 197 MB."""
+    X, y = data(setting, 4000, 8192, 1000)
+    first, second = xfscore.ClassStats(), xfscore.ClassStats()
+    for start in range(0, len(X), 20):
+        (first if start % 40 else second).update(X[start : start + 20], y[start : start + 20])
+    return {"xfscore": partial(first.merge, second)}
+
+
 WORKLOADS = [
     Workload("welch_t, 200000 x 512", partial(welch, n=200_000, d=512), {"SciPy": 1}),
     Workload("small welch_t, 150 x 4", partial(welch, n=150, d=4), {"SciPy": 3}),
@@ -76,4 +85,5 @@ WORKLOADS = [
         {"xfscore with 100 allowed": 1 / 1.2},
     ),
     Workload("fscore, per_class, 10000 x 8192, K=1000", by_class),
+    Workload("merge, 8192 features, K=1000", merging),
 ]

@@ -318,6 +318,22 @@ def test_an_update_touches_only_its_classes(engine):
     assert traced_peak(stats.update, X[:8], y[100:108]) < X.nbytes / 10
 
 
+@pytest.mark.parametrize("second", [range(400), range(399, -1, -1), range(600, 200, -1), [7, 3]])
+def test_merging_takes_little_more_than_its_result(monkeypatch, second):
+    monkeypatch.setenv("OMP_NUM_THREADS", "2")
+    X, first = np.random.default_rng(0).random((800, 3)), range(400)
+    ys, parts = [np.resize(labels, 400) for labels in (first, second)], []
+    for rows, y in zip(np.split(np.tile(X, 3000), 2), ys, strict=True):
+        # The classes arrive in three batches, and so not in sorted order.
+        parts.append(ClassStats(classes=range(601)))
+        for span in np.array_split(np.arange(400), 3):
+            parts[-1].update(rows[span], y[span])
+    merged = []
+    peak = traced_peak(lambda: merged.append(parts[0].merge(parts[1])))
+    assert peak < 1.4 * 3 * merged[0].mean.nbytes
+    oracle.assert_exact("fisher_score", merged[0].fisher_score()[-3:], X, np.concatenate(ys))
+
+
 def test_memory_does_not_grow_with_the_batches():
     X, y = sample(ClassStats, 256, (512,))
 

@@ -17,9 +17,12 @@ class ClassIndex(NamedTuple):
     table: dict[Any, int]
     size: int
 
+    def in_order_of_arrival(self) -> list[Any]:
+        return list(islice(self.table, self.size))
+
     def sorted(self) -> tuple[list[Any], list[int]]:
         """The classes in sorted order, and their slots."""
-        classes = sorted(islice(self.table, self.size))
+        classes = sorted(self.in_order_of_arrival())
         return classes, [self.table[label] for label in classes]
 
     def copy(self) -> "ClassIndex":

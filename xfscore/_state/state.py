@@ -19,13 +19,17 @@ from xfscore._core.rows import Rows
 from xfscore._inputs import Batch, Features
 from xfscore._inputs.targets import Tally, Targets, unchecked_continuous
 from xfscore._reductions.base import (
+    Reduction,
     Sums,
     alike,
     map_fields,
+    map_sums,
     merge_by_panels,
     moved_to,
+    panels_of,
     ready_to_add,
     take_classes,
+    take_columns,
 )
 from xfscore._state import deferred, queued
 from xfscore._state.checks import check_memory, check_values
@@ -125,7 +129,9 @@ def _add_unchecked_y(state: State, batch: Batch, engine: _engines.Engine) -> Sta
 def add_targets(state: State, batch: Batch, targets: Targets, engine: _engines.Engine) -> State:
     """The part of `add_batch` that follows the reading of the targets."""
     X, rows, reduction = batch.X, targets.rows, state.settings.reduction
-    state, slots = _with_classes(state, targets.classes, batch.features, X.place)
+    state, listed = _with_slots(state, targets.classes, batch.features, X.place)
+    state = _with_capacity(state)
+    slots = None if state.sums is None else _slot_array(listed, state.sums, X.place)
     if state.sums is None:
         sums = _engines.reduce(engine, reduction, X, rows)
     elif isinstance(X, Compressed) and queued.can_wait(state.settings, state.sums, X, rows):
@@ -182,7 +188,10 @@ def _batch_as_patch(
 
 
 def add_snapshot(state: State, part: Snapshot | None, place: Place | None = None) -> State:
-    """The state with the rows of a snapshot added: at ``place``, or else where its sums are."""
+    """The state with the rows of a snapshot added: at ``place``, or else where its sums are.
+
+    Its sums are new. The snapshot's classes need not be sorted.
+    """
     if part is None:
         return state
     state.settings.check_allowed(part.classes)
@@ -193,16 +202,30 @@ def add_snapshot(state: State, part: Snapshot | None, place: Place | None = None
     with place.computing():
         if state.sums is not None:
             part = part.with_y_offset(state.y_offset)
-        state, slots = _with_classes(state, part.classes, features, place)
+        state, slots = _with_slots(state, part.classes, features, place)
         sums = moved_to(part.sums, place)
-        if state.sums is None:
-            sums = map_fields(copied, sums) if sums is part.sums else sums
-        else:
-            earlier, sums = alike(state.settings.reduction, state.sums, sums)
-            state = state._replace(sums=earlier)
-            earlier = earlier if slots is None else take_classes(earlier, slots)
-            sums = merge_by_panels(state.settings.reduction, earlier, sums)
-    return _patched(state, slots, sums, part.tally, part.y_offset)
+        if state.sums is not None:
+            sums = _merged(state, sums, slots)
+        elif sums is part.sums:
+            sums = map_fields(copied, sums)
+    return _patched(state, None, sums, part.tally, part.y_offset)
+
+
+def _merged(state: State, sums: Sums, slots: list[int]) -> Sums:
+    """The state's sums, merged with further ones at some slots. Temporaries are a panel's size."""
+    reduction, place = state.settings.reduction, place_of(sums.count)
+    (earlier, sums), n_slots = alike(reduction, state.sums, sums), max(state.class_index.size, 1)
+    if slots == list(range(n_slots)) and n_slots == earlier.count.shape[0]:
+        return merge_by_panels(reduction, earlier, sums)
+    at = place.put(np.array(slots), place.index)
+
+    def of_panel(panel: slice) -> Sums:
+        own = _resized(reduction, take_columns(earlier, panel), n_slots)
+        both = reduction.merge(take_classes(own, at), take_columns(sums, panel))
+        return _put_classes(at, both, own)
+
+    larger = earlier if len(slots) < earlier.count.shape[0] else sums
+    return map_sums(of_panel, panels_of(larger), place)
 
 
 def adopt(settings: Settings, part: Snapshot | None) -> State:
@@ -210,21 +233,21 @@ def adopt(settings: Settings, part: Snapshot | None) -> State:
     state = empty(settings)
     if part is None:
         return state
-    state, _ = _with_classes(state, part.classes, part.features, place_of(part.sums.count))
+    state, _ = _with_slots(state, part.classes, part.features, place_of(part.sums.count))
     return _patched(state, None, part.sums, part.tally, part.y_offset)
 
 
 def merge(state: State, part: Snapshot | None, place: Place | None = None) -> State:
     """Like `add_snapshot`, but the result is a state of its own, and the first stays usable."""
-    both = add_snapshot(state._replace(class_index=state.class_index.copy()), part, place)
-    shares_sums = state.sums is not None and both.sums.count is state.sums.count
-    return copy(both) if shares_sums else apply_patch(both)
+    if part is None:
+        return copy(state)
+    return add_snapshot(state._replace(class_index=state.class_index.copy()), part, place)
 
 
 def merge_snapshots(settings: Settings, parts: Iterable[Snapshot | None]) -> Snapshot | None:
     state = empty(settings)
     for part in parts:
-        state = apply_patch(add_snapshot(state, part))
+        state = add_snapshot(state, part)
     return snapshot(state)
 
 
@@ -261,6 +284,15 @@ def unsorted_snapshot(state: State) -> tuple[Snapshot | None, Array | None]:
     return Snapshot(classes, state.sums, state.tally, state.features, state.y_offset), chosen
 
 
+def in_order_of_arrival(state: State) -> Snapshot | None:
+    """`snapshot` without a copy of the sums, whose classes are then not sorted."""
+    part, slots = unsorted_snapshot(state)
+    if part is None or slots is None:
+        return part
+    classes = state.class_index.in_order_of_arrival()
+    return part._replace(classes=classes, sums=take_classes(part.sums, slice(0, len(classes))))
+
+
 def _joined(earlier: Features | None, later: Features) -> Features:
     return later if earlier is None else earlier.joined(later)
 
@@ -272,31 +304,41 @@ def _slot_array(slots: list[int], sums: Sums, place: Place) -> Array | None:
     return place.put(np.array(slots), place.index)
 
 
-def _with_classes(
+def _with_slots(
     state: State, classes: list[Any] | None, features: Features, place: Place
-) -> tuple[State, Array | None]:
-    """The state with a slot for each class and its sums at ``place``, and those slots."""
-    index, slots = state.class_index, [0]
-    if state.sums is not None and (classes is None) != (index.size == 0):
+) -> tuple[State, list[int]]:
+    """The state with a slot for each class and its sums at ``place``, and those slots.
+
+    The sums may lack rows for the new slots.
+    """
+    index, slots, sums = state.class_index, [0], state.sums
+    if sums is not None and (classes is None) != (index.size == 0):
         raise ValueError("y is given for some batches only. Pass it for all or for none.")
     if classes is not None:
         index, slots = index.encode(classes)
-    needed, capacity = max(index.size, 1), 0 if state.sums is None else state.sums.count.shape[0]
-    if needed > capacity:
-        check_memory(state.settings.reduction, needed, features, place)
-    if state.sums is None:
-        return state._replace(class_index=index, features=features), None
-    if state.queue is not None and place_of(state.sums.count) != place:
+    if sums is None or index.size > sums.count.shape[0]:
+        check_memory(state.settings.reduction, max(index.size, 1), features, place)
+    if sums is not None and place_of(sums.count) != place:
         state = _without_queue(state)
-    sums = moved_to(state.sums, place)
-    if needed > capacity:
-        # Spare rows keep the copying at a constant cost for each new class.
-        spare = max(needed - capacity, capacity // 2)
-        reduction = state.settings.reduction
-        zeros = reduction.zeros(place, spare, sums[-1].shape[-1])
-        sums = map_fields(lambda *parts: place.xp.concat(parts), *alike(reduction, sums, zeros))
-    state = state._replace(class_index=index, features=features, sums=sums)
-    return state, _slot_array(slots, sums, place)
+        sums = moved_to(state.sums, place)
+    return state._replace(class_index=index, features=features, sums=sums), slots
+
+
+def _with_capacity(state: State) -> State:
+    """The state with a row of its sums for each slot."""
+    if state.sums is None or state.class_index.size <= (capacity := state.sums.count.shape[0]):
+        return state
+    # Spare rows keep the copying at a constant cost for each new class.
+    capacity = max(state.class_index.size, capacity + capacity // 2)
+    return state._replace(sums=_resized(state.settings.reduction, state.sums, capacity))
+
+
+def _resized(reduction: Reduction, sums: Sums, n_slots: int) -> Sums:
+    """A copy of the sums, cut to so many rows or padded with those of empty classes."""
+    place, n_kept = place_of(sums.count), min(sums.count.shape[0], n_slots)
+    zeros = reduction.zeros(place, n_slots - n_kept, sums[-1].shape[-1])
+    parts = alike(reduction, take_classes(sums, slice(0, n_kept)), zeros)
+    return map_fields(lambda *fields: place.xp.concat(fields), *parts)
 
 
 def _patched(state: State, slots: Array | None, sums: Sums, added: Tally, y_offset: float) -> State:

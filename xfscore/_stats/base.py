@@ -184,7 +184,7 @@ class Stats:
         if type(other) is not type(self):
             raise TypeError(f"Cannot merge {type(other).__name__} into {type(self).__name__}.")
         self._state.settings.check_mergeable(other._state.settings)
-        part = other._snapshot()
+        part = states.in_order_of_arrival(other._checked())
         return self._holding(states.merge(self._checked(), part))
 
     def all_reduce(self, group: Any = None) -> Self:
