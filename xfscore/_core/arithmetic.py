@@ -8,6 +8,8 @@ from xfscore._core.arrays import Array, is_tensor, namespace, place_of, take_row
 
 # OpenBLAS starts no threads for a product of up to this many.
 _SERIAL_MULTIPLICATIONS = 1 << 18
+# So few rows are quicker one by one, since a product with a vector does not repack the matrix.
+_FEW_ROWS = 3
 
 
 def safe_denominator(values: Array) -> Array:
@@ -23,6 +25,12 @@ def sum_over_groups(values: Array) -> Array:
     return np.add.reduce(values) if xp is np else xp.sum(values, axis=0)
 
 
+def dot_over_groups(a: Array, b: Array) -> Array:
+    """The sum of ``a * b`` along axis 0. NumPy does not store the products."""
+    xp = namespace(b)
+    return np.einsum("i...,i...->...", a, b) if xp is np else xp.sum(a * b, axis=0)
+
+
 def has_finite_sum(values: Array) -> bool:
     """A quick test that no value is NaN or infinite. It also fails where their sum overflows."""
     xp = namespace(values)
@@ -34,6 +42,8 @@ def serial_product(a: np.ndarray, b: np.ndarray) -> np.ndarray:
 
     Its own threads would have to wait for cores on which those of torch are still spinning.
     """
+    if len(a) <= _FEW_ROWS and b.size <= _SERIAL_MULTIPLICATIONS:
+        return (a[:, None] @ b)[:, 0]
     step = max(_SERIAL_MULTIPLICATIONS // (len(a) * b.shape[1]), 1)
     product = a[:, :step] @ b[:step]
     for start in range(step, len(b), step):
@@ -49,19 +59,17 @@ def veltkamp_split(values: Array) -> tuple[Array, Array]:
 
 
 def sum_of_products(a: Array, b: Array) -> Array:
-    """``sum(a * b, axis=0)`` of 3-D arrays, without storing the products where that is possible.
+    """`dot_over_groups` of large 3-D arrays, whose products a device need not store either.
 
     The last axis of ``a`` may have length 1.
     """
     xp = namespace(b)
-    if xp is np:
-        return np.einsum("i...,i...->...", a, b)
     if a is b and is_tensor(b):
         return xp.linalg.vector_norm(b, axis=0) ** 2
     # TF32 and autocast would round a matrix product in float32.
-    if a.shape[-1] == 1 < b.shape[-1] and b.dtype == xp.float64:
+    if xp is not np and a.shape[-1] == 1 < b.shape[-1] and b.dtype == xp.float64:
         return (xp.permute_dims(a, (1, 2, 0)) @ xp.permute_dims(b, (1, 0, 2)))[:, 0, :]
-    return xp.sum(a * b, axis=0)
+    return dot_over_groups(a, b)
 
 
 def at_heaviest(weights: Array, values: Array) -> Array:

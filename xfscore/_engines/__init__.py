@@ -10,7 +10,7 @@ For quicker streams, the module may also have ``add(reduction, X, rows, sums)``,
 contiguous sums in place and returns them, and ``as_patch(reduction, X, rows)``, as described below.
 For a reduction that takes whole columns, it may have a quicker ``Transposer`` of CSR, and
 ``prepare(rows)``, whose result it then gets as the rows of each panel. For many targets it may have
-``sum_members``: see `_reductions.many_shifted`.
+``sum_members``, and for moments ``sum_classes``: see `many_shifted` and `spread` in `_reductions`.
 """
 
 import logging
@@ -29,7 +29,7 @@ from xfscore._core.matrix import Compressed, Dense, Stored
 from xfscore._core.rows import Rows
 from xfscore._engines import numba, triton
 from xfscore._inputs import Batch
-from xfscore._reductions import many
+from xfscore._reductions import many, spread
 from xfscore._reductions.base import (
     Reduction,
     Sums,
@@ -39,6 +39,7 @@ from xfscore._reductions.base import (
     take_classes,
     take_columns,
 )
+from xfscore._reductions.moments import MomentReduction
 
 Engine: TypeAlias = Literal["portable", "numba", "triton"]
 ENGINES = get_args(Engine)
@@ -146,6 +147,16 @@ def reduce(
     else:
         sums = reduction.reduce_sparse(X, rows)
     return sums if X.positions is None else take_columns(sums, X.positions)
+
+
+def spread_kernel(
+    engine: Engine, reduction: Reduction, X: Dense | Compressed, rows: Rows | ManyRows
+) -> Callable[[bool], spread.Spread] | None:
+    """What gives X's `Spread` for ``equal_votes``, where that is quicker than its moments."""
+    kernel = _optional("sum_classes", engine, reduction, X)
+    if kernel is None or reduction != MomentReduction() or not isinstance(rows, Rows):
+        return None
+    return partial(kernel, X, rows) if spread.pays(X, rows) else None
 
 
 def line_kernel(engine: Engine) -> Any:

@@ -207,7 +207,8 @@ class Reduction(ABC):
         cheap_to_cut = isinstance(X, Dense) and X.divisible and X.positions is None
         # With few rows in a class, writing all the sums to memory costs as much as reading X.
         if cheap_to_cut and X.place.xp is np and n < 128 * n_classes:
-            return cached_width(n_classes, d)
+            # Narrow panels read X slowly, which outweighs the cache unless the rows are very few.
+            return max(cached_width(n_classes, d), min(8 * n // n_classes, 512))
         return widest_panel(self, n_classes)
 
 

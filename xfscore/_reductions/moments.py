@@ -44,8 +44,9 @@ class Moments(NamedTuple):
 
     def is_ordinary(self) -> bool:
         """Whether all squares are finite, and far from both underflow and overflow. For NumPy."""
-        largest = np.maximum.reduce(self.sum_z2 + self.shift * self.shift, None)
-        return bool(largest < 1e260 and np.minimum.reduce(self.sum_z2, None) > 1e-260)
+        least, most = np.minimum.reduce, np.maximum.reduce
+        has_ordinary_squares = least(self.sum_z2, None) > 1e-260 and most(self.sum_z2, None) < 1e260
+        return bool(has_ordinary_squares and most(abs(self.shift), None) < 1e130)
 
     def imprecise(self) -> Array:
         return self.sum_z * self.sum_z > (1 - 1 / TOLERATED_LOSS) * self.count * self.sum_z2

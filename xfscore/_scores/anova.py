@@ -1,11 +1,12 @@
 """Scores that set the spread between the classes' means against that within the classes."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
-from xfscore._core.arithmetic import safe_denominator, sum_over_groups
+from xfscore._core.arithmetic import dot_over_groups, safe_denominator, sum_over_groups
 from xfscore._core.arrays import Array, namespace
 from xfscore._reductions.moments import MomentReduction, Moments
+from xfscore._reductions.spread import Spread
 from xfscore._scores import pvalues, small_classes
 from xfscore._scores.contrast import Contrast
 from xfscore._scores.decorator import score
@@ -14,42 +15,34 @@ from xfscore._scores.results import TestResult
 from xfscore._scores.summary import Summary
 
 
-class Spread(NamedTuple):
-    """For each group: n_c, m_c - m, and the sum of squares around m_c."""
+def _comparison(
+    contrast: Contrast, equal_votes: bool
+) -> Callable[[Moments | Spread], tuple[Array, Array]]:
+    """What gives the spread between the groups over that within them, and the groups' counts.
 
-    count: Array  # type: ignore[assignment]
-    deviation: Array
-    scatter: Array
+    The groups have one vote each if ``equal_votes``, and otherwise one for each row.
+    """
+    data = contrast.data
+    if not contrast.per_class:
+        data.expect_spread(equal_votes)
 
-    @classmethod
-    def of(cls, groups: Moments, some_empty: bool) -> "Spread":
-        deviation, offset = deviations(groups, some_empty)
-        return cls(groups.count, deviation, groups.sum_z2 - groups.sum_z * offset)
+    def compare(sums: Moments | Spread) -> tuple[Array, Array]:
+        if isinstance(sums, Spread):
+            return ratio(sums.between, sums.within), sums.count
+        check_weights(data, sums)
+        groups = contrast.groups(sums)
+        deviation, offset = deviations(groups, data.omit)
+        scatter = groups.sum_z2 - groups.sum_z * offset
+        between = dot_over_groups(deviation if equal_votes else groups.count * deviation, deviation)
+        within = sum_over_groups(sample_variance(groups.count, scatter) if equal_votes else scatter)
+        if data.omit or contrast.reference is not None:
+            # Without more rows than classes there is no variance to compare with.
+            count = sums.count if contrast.reference is None else groups.count
+            has_variance = sum_over_groups(count) > n_groups(count)
+            between = namespace(between).where(has_variance, between, 0.0)
+        return contrast.with_sign(ratio(between, within), deviation), groups.count
 
-    def unweighted(self) -> tuple[Array, Array]:
-        """The spread between and within the groups, of which each has one vote."""
-        variance = sample_variance(self.count, self.scatter)
-        return sum_over_groups(self.deviation * self.deviation), sum_over_groups(variance)
-
-    def weighted(self) -> tuple[Array, Array]:
-        """The sums of squares between and within the groups."""
-        between = self.count * self.deviation * self.deviation
-        return sum_over_groups(between), sum_over_groups(self.scatter)
-
-
-def _compare(
-    contrast: Contrast, sums: Moments, parts: Callable[[Spread], tuple[Array, Array]]
-) -> tuple[Array, Array]:
-    """The ratio of the two ``parts``, and the counts of the groups that were compared."""
-    data, xp = contrast.data, namespace(sums.count)
-    check_weights(data, sums)
-    spread = Spread.of(contrast.groups(sums), data.omit)
-    between, within = parts(spread)
-    if data.omit or contrast.reference is not None:
-        # Without more rows than classes there is no variance to compare with.
-        count = sums.count if contrast.reference is None else spread.count
-        between = xp.where(sum_over_groups(count) > n_groups(count), between, 0.0)
-    return contrast.with_sign(ratio(between, within), spread.deviation), spread.count
+    return compare
 
 
 @score(MomentReduction, differentiable=True, needs_variance=True)
@@ -82,10 +75,10 @@ def fscore(
     >>> xfscore.fscore(X, y)
     array([4., 0.])
     """
-    contrast = Contrast.of_classes(data, per_class, reference, signed)
+    compare = _comparison(Contrast.of_classes(data, per_class, reference, signed), equal_votes=True)
 
     def formula(sums: Moments) -> Array:
-        return _compare(contrast, sums, Spread.unweighted)[0]
+        return compare(sums)[0]
 
     if per_class:
         return data.evaluate(formula)
@@ -121,7 +114,8 @@ def fisher_score(
     array([6., 0.])
     """
     contrast = Contrast.of_classes(data, per_class, reference, signed)
-    return data.evaluate(lambda sums: _compare(contrast, sums, Spread.weighted)[0])
+    compare = _comparison(contrast, equal_votes=False)
+    return data.evaluate(lambda sums: compare(sums)[0])
 
 
 @score(MomentReduction, needs_variance=True, follows_r2=True)
@@ -152,9 +146,10 @@ def f_classif(
     TestResult(statistic=array([24.,  0.]), pvalue=array([0.00804989, 1.        ]))
     """
     contrast = Contrast.of_classes(data, per_class, reference, signed)
+    compare = _comparison(contrast, equal_votes=False)
 
     def formula(sums: Moments) -> tuple[Array, Array, Array]:
-        fisher, count = _compare(contrast, sums, Spread.weighted)
+        fisher, count = compare(sums)
         groups, n = n_groups(count), sum_over_groups(count)
         between_dof, residual_dof = safe_denominator(groups - 1), safe_denominator(n - groups)
         return fisher * (residual_dof / between_dof), between_dof, residual_dof

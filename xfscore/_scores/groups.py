@@ -6,7 +6,7 @@ features.
 
 from math import inf
 
-from xfscore._core.arithmetic import at_heaviest, safe_denominator, sum_over_groups
+from xfscore._core.arithmetic import at_heaviest, dot_over_groups, safe_denominator, sum_over_groups
 from xfscore._core.arrays import Array, namespace, replace_where, to_host
 from xfscore._reductions.counts import Counts
 from xfscore._reductions.moments import Moments
@@ -33,7 +33,7 @@ def deviations(sums: Moments | Counts, some_empty: bool) -> tuple[Array, Array]:
     else:
         offset, origin = sums.sum_z / count, sums.shift
     centred = (sums.shift - origin[0, ...]) + offset
-    deviation = centred - sum_over_groups(count * centred) / n
+    deviation = centred - dot_over_groups(count, centred) / n
     if some_empty:
         deviation = xp.where((count > 0) & (n_groups(count) > 1), deviation, 0.0)
     return deviation, offset

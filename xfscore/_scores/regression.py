@@ -14,7 +14,7 @@ PERFECT = 1 - 1e-15
 
 def _correlation(data: Summary, sums: Comoments, center: bool, force_finite: bool) -> Array:
     """Pearson's r, or the cosine without centring."""
-    xp, count = namespace(sums.count), safe_denominator(sums.count)
+    xp, count = namespace(sums.count), safe_denominator(sums.count) if data.omit else sums.count
     offset, y_offset = sums.sum_z / count, sums.y_sum_z / count
     xx, yy = sums.sum_z2 - sums.sum_z * offset, sums.y_sum_z2 - sums.y_sum_z * y_offset
     xy = sums.cross - sums.sum_z * y_offset

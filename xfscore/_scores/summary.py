@@ -28,6 +28,7 @@ from xfscore._reductions.base import (
     take_columns,
     widest_panel,
 )
+from xfscore._reductions.spread import Spread
 from xfscore._state.checks import ORDINARY_WEIGHT, QuickCheck, check_fits, check_memory, refusal
 from xfscore._state.settings import Settings
 from xfscore._state.snapshot import Snapshot
@@ -57,6 +58,9 @@ class Summary:
     check_range: bool = True
     # Makes checked sums a differentiable function of X.
     attach_graph: Callable[[Sums], Sums] | None = None
+    # What `expect_spread` calls, if anything, and its result.
+    spread_of: Callable[[bool], Spread] | None = None
+    _spread: Spread | None = None
     # Set by `expect_reference`.
     _reference: int | None = None
     # Set by `evaluate`: the first panel's ``count``.
@@ -83,6 +87,14 @@ class Summary:
         """Has the range checked for each class with this one: a third may hide their underflow."""
         self._reference = position
 
+    def expect_spread(self, equal_votes: bool) -> None:
+        """Lets the formula be given the `Spread` in place of the moments, if that is quicker.
+
+        Only the moments can say what is wrong with an X whose spread is not ordinary.
+        """
+        if self.spread_of is not None and (spread := self.spread_of(equal_votes)).is_ordinary():
+            self._spread = spread
+
     def evaluate(self, formula: Callable[[Any], Any]) -> Any:
         """A formula's values for all features: an array, or several if it gives a tuple.
 
@@ -99,7 +111,9 @@ class Summary:
         A device is waited for once, for those arrays and the checks together, if the sums are one
         panel and have no fault. Where NaN is omitted, ``count`` is that of some features only.
         """
-        if len(self.panels) > 1 or self.place.xp is np or not self.reduction.screened:
+        if self._spread is not None:
+            values, self._count = formula(self._spread), self._spread.count
+        elif len(self.panels) > 1 or self.place.xp is np or not self.reduction.screened:
             values = self._evaluate_panels(formula, self.sums_of)
         else:
             sums = self.sums_of(self.panels[0])
@@ -252,6 +266,7 @@ def of_batch(settings: Settings, batch: Batch, targets: Targets, graph: Array = 
         check_values=True,
         check_range=not _is_always_in_range(batch, targets),
         attach_graph=None if graph is None else attach_graph,
+        spread_of=_engines.spread_kernel(engine, reduction, X, rows) if graph is None else None,
     )
 
 

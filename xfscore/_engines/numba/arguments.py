@@ -51,8 +51,12 @@ def row_arrays(rows: Rows) -> list[np.ndarray]:
 
 def for_fetch(X: np.ndarray) -> tuple[str, np.ndarray]:
     """The name of X's dtype for `simd.fetch`, and X in a dtype that Numba knows."""
-    name = "bfloat16" if X.dtype == BFLOAT16 else X.dtype.name
-    return name, X.view(np.uint16) if name in ("float16", "bfloat16") else X
+    if X.dtype == BFLOAT16:
+        return "bfloat16", X.view(np.uint16)
+    # NumPy takes microseconds to work out ``dtype.name``.
+    kind = {"f": "float", "i": "int", "u": "uint"}.get(X.dtype.kind)
+    name = f"{kind}{8 * X.itemsize}" if kind else "bool"
+    return name, X.view(np.uint16) if name == "float16" else X
 
 
 def power_of_two(most: float) -> int:

@@ -1,8 +1,8 @@
 """The arithmetic of the dense kernels, on ``LANES`` columns of one class at a time.
 
-A cell holds one vector for each field of the sums, in their order. A row costs a subtraction and
-two additions. When the sums show that the shift is far from the mean, the shift moves there and
-the rows, still in cache, are added again.
+A cell holds one vector for each field of the sums, in their order. Unless NaN is omitted, the count
+is its first lane alone. A row costs a subtraction and two additions. When the sums show that the
+shift is far from the mean, it moves there and the latest rows, still in cache, are added again.
 """
 
 from typing import Any
@@ -24,6 +24,8 @@ PRESENT, ABSENT = SUM_Z2, Y_SHIFT
 MOST_MOVES = 40
 # From this many rows on, a shift has to stay closer to the mean, lest rounding errors pile up.
 MANY_ROWS = 64**2
+# The most rows between two tests of a shift; a power of two.
+TEST_EVERY = 64
 CACHE_LINE = 64
 
 
@@ -36,6 +38,16 @@ def weight_of_many_rows(weights: Array) -> Any:
         if row >= 64 and largest > 0:
             break
     return splat(MANY_ROWS * (largest if len(weights) else 1.0))
+
+
+@inlined
+def _is_test_due(rows: int, more: int) -> bool:
+    """Whether ``more`` rows take a class to a power of two, or to a multiple of ``TEST_EVERY``.
+
+    Until its rows have doubled, their mean cannot move by more than their deviation.
+    """
+    changed_bits = rows ^ (rows + more)
+    return changed_bits > min(rows, TEST_EVERY - 1)
 
 
 @inlined
@@ -62,10 +74,10 @@ def _is_far_for_counts(count: Any, sum_z: Any, shift: Any, z: Any, many_rows: An
 
 
 @inlined
-def _move_shift(cell: int, field: int, new_shift: Any, has_squares: bool) -> Any:
+def _move_shift(cell: int, field: int, count: Any, new_shift: Any, has_squares: bool) -> Any:
     """Restates the sums that follow ``field``, SHIFT or Y_SHIFT. Returns how far the shift went."""
     step, sum_z = new_shift - load(cell + field), load(cell + field + (SUM_Z - SHIFT))
-    new_sum_z = sum_z - load(cell + COUNT) * step
+    new_sum_z = sum_z - count * step
     store(cell + field, new_shift)
     store(cell + field + (SUM_Z - SHIFT), new_sum_z)
     if has_squares:
@@ -111,17 +123,23 @@ def add(
                 y_sum_z, y_sum_z2 = y_sum_z + w * y_z, multiply_add(w * y_z, y_z, y_sum_z2)
                 cross = multiply_add(w * z, y_z, cross)
 
-        count = load(cell + COUNT) + (count if weighted or omit else splat(size))
+        shared_count = simd.peek(cell + COUNT)
+        earlier_count = load(cell + COUNT) if omit else splat(shared_count)
+        count = earlier_count + count if weighted or omit else splat(shared_count + size)
         sum_z = load(cell + SUM_Z) + sum_z
+        if kind != COUNTS:
+            sum_z2 = load(cell + SUM_Z2) + sum_z2
+        if kind == COMOMENTS:
+            y_sum_z, y_sum_z2 = load(cell + Y_SUM_Z) + y_sum_z, load(cell + Y_SUM_Z2) + y_sum_z2
+        if not (weighted or omit or simd.seldom(_is_test_due(int(shared_count), size))):
+            break
         if kind == COUNTS:
             is_far = y_is_far = _is_far_for_counts(count, sum_z, shift, z, many_rows)
         else:
-            sum_z2 = load(cell + SUM_Z2) + sum_z2
             is_far = y_is_far = _is_far(count, sum_z, sum_z2, many_rows)
         if kind == COMOMENTS:
-            y_sum_z, y_sum_z2 = load(cell + Y_SUM_Z) + y_sum_z, load(cell + Y_SUM_Z2) + y_sum_z2
             y_is_far = _is_far(count, y_sum_z, y_sum_z2, many_rows)
-        if not simd.any_lane(is_far | y_is_far):
+        if not simd.seldom(simd.any_lane(is_far | y_is_far)):
             break
 
         # The cell still holds the earlier rows only. They are restated, and these are added again.
@@ -133,13 +151,16 @@ def add(
         if moves == MOST_MOVES or not would_move:
             break
         moves += 1
-        step = _move_shift(cell, SHIFT, new_shift, kind != COUNTS)
+        step = _move_shift(cell, SHIFT, earlier_count, new_shift, kind != COUNTS)
         if kind == COMOMENTS:
             cross = load(cell + CROSS) - step * load(cell + Y_SUM_Z)
-            y_step = _move_shift(cell, Y_SHIFT, new_y_shift, True)
+            y_step = _move_shift(cell, Y_SHIFT, earlier_count, new_y_shift, True)
             store(cell + CROSS, cross - y_step * load(cell + SUM_Z))
 
-    store(cell + COUNT, count)
+    if omit:
+        store(cell + COUNT, count)
+    else:
+        simd.poke(cell + COUNT, count)
     store(cell + SUM_Z, sum_z)
     if kind == COUNTS:
         store(cell + PRESENT, load(cell + PRESENT) + present)
@@ -170,39 +191,34 @@ def _address(fields: Array, field: int, code: int) -> int:
 
 @inlined
 def stage(
-    fields: Array, code: int, left: int, width: int, cells: int, omit: bool, next_code: int
+    fields: Array, code: int, column: int, lanes: int, cell: int, omit: bool, next_code: int
 ) -> None:
-    """Copies some columns of a class's sums into cells, and prefetches those of the next class."""
+    """Copies a class's sums from ``column`` on into a cell, and prefetches the next class's."""
     shared_count = simd.peek(_address(fields, 0, code))
     for field in range(len(fields)):
-        offset, row = field * VECTOR_BYTES, _address(fields, field, code) + 8 * left
-        next_row = _address(fields, field, next_code) + 8 * left
-        for column in range(0, width, LANES):
-            # An empty class is not read: a read before the first write faults a page in twice.
-            if not omit and (shared_count == 0 or offset == COUNT):
-                value = splat(shared_count)
-            else:
-                value = simd.fetch(row + 8 * column, width - column, "float64")
-                simd.prefetch(next_row + 8 * column)
-                simd.prefetch(next_row + 8 * column + CACHE_LINE)
-            store(cells + 8 * column * len(fields) + offset, value)
+        # An empty class is not read: a read before the first write faults a page in twice.
+        if not omit and (shared_count == 0 or field == 0):
+            value = splat(shared_count)
+        else:
+            value = simd.fetch(_address(fields, field, code) + 8 * column, lanes, "float64")
+            later = _address(fields, field, next_code) + 8 * column
+            simd.prefetch(later)
+            simd.prefetch(later + CACHE_LINE)
+        store(cell + field * VECTOR_BYTES, value)
 
 
 @inlined
-def unstage(
-    fields: Array, code: int, left: int, width: int, cells: int, omit: bool, is_last: bool
-) -> None:
-    """Copies cells back into some columns of a class's sums; ``is_last`` for its last columns."""
+def unstage(fields: Array, code: int, column: int, lanes: int, cell: int, omit: bool) -> None:
+    """Copies a cell back. ``lanes`` is the number of X's columns from ``column`` on."""
     may_have_shifts = omit or simd.peek(_address(fields, 0, code)) > 0
     # A count that all columns share must keep its old value until the last of them is done.
-    if is_last and not omit:
-        simd.store_first(_address(fields, 0, code), 1, load(cells + COUNT))
+    if lanes <= LANES and not omit:
+        simd.poke(_address(fields, 0, code), load(cell + COUNT))
     for field in range(0 if omit else 1, len(fields)):
-        offset, row = field * VECTOR_BYTES, _address(fields, field, code) + 8 * left
-        for column in range(0, width, LANES):
-            value, old = load(cells + 8 * column * len(fields) + offset), splat(0.0)
-            if offset == SHIFT and may_have_shifts:
-                old = simd.fetch(row + 8 * column, width - column, "float64")
-            # Shifts seldom move, and memory that is not written need not be written back.
-            if offset != SHIFT or simd.any_lane(value != old):
-                simd.store_first(row + 8 * column, width - column, value)
+        offset, address = field * VECTOR_BYTES, _address(fields, field, code) + 8 * column
+        value, old = load(cell + offset), splat(0.0)
+        if offset == SHIFT and may_have_shifts:
+            old = simd.fetch(address, lanes, "float64")
+        # Shifts seldom move, and memory that is not written need not be written back.
+        if offset != SHIFT or simd.any_lane(value != old):
+            simd.store_first(address, lanes, value)

@@ -22,8 +22,9 @@ from xfscore._engines.numba.simd import LANES
 # which pays where one sort serves many columns.
 Order: TypeAlias = Literal["class", "row", "chunk"]
 
-# Rows of one class that are added in registers before a cell is written.
-GROUP = 8
+# Rows of one class that are added in registers before a cell is written, and the limit for
+# its last ones, so that no few are left over.
+GROUP, LAST_GROUP = 8, 14
 # Rows that are sorted by class at a time, and rows that are transposed at a time.
 SORTED_ROWS, PACKED_ROWS = 1 << 15, 512
 PACKED_BYTES = PACKED_ROWS * LANES * 8
@@ -82,8 +83,19 @@ def _pack(
 
 
 @inlined
-def _first_cache_line(scratch: Array) -> Any:
+def first_cache_line(scratch: Array) -> Any:
     return (np.int64(scratch.ctypes.data) + CACHE_LINE - 1) & -CACHE_LINE
+
+
+@inlined
+def group_size(rows_left: int) -> int:
+    return rows_left if rows_left < LAST_GROUP else GROUP
+
+
+@inlined
+def rows_ahead(row_bytes: int) -> int:
+    """By how many rows a prefetch runs ahead in class order."""
+    return min(max(PAGE // row_bytes, GROUP), AHEAD)
 
 
 def scratch_for(
@@ -119,10 +131,10 @@ def kernel(
         if indices[0]:  # An earlier run with this scratch has left an address there.
             return
         (n, d), classes, stride = X.shape, len(sums[0]), X.strides[0]
-        fields, staged = cells.addresses(sums, indices), _first_cache_line(scratch)
+        fields, staged = cells.addresses(sums, indices), first_cache_line(scratch)
         ends, by_class = indices[ADDRESSES : ADDRESSES + classes], indices[ADDRESSES + classes :]
         many_rows = cells.weight_of_many_rows(weights)
-        ahead = min(max(PAGE // (d * itemsize), GROUP), AHEAD)
+        ahead = rows_ahead(d * itemsize)
         for top in range(0, n, SORTED_ROWS):
             _sort_rows(codes, top, min(top + SORTED_ROWS, n), ends, by_class)
             start = 0
@@ -131,22 +143,27 @@ def kernel(
                 end = ends[code]
                 next_code = codes[by_class[min(end, ends[-1] - 1)]]
                 for left in range(0, d, panel):
-                    width = min(panel, d - left)
-                    cells.stage(fields, code, left, width, staged, omit, next_code)
-                    for first in range(start, end, GROUP):
-                        for column in range(0, width, LANES):
-                            source = np.int64(X.ctypes.data) + (left + column) * itemsize
+                    first = start
+                    while first < end:
+                        size = group_size(end - first)
+                        for column in range(left, min(left + panel, d), LANES):
+                            cell, lanes = staged + (column - left) * column_bytes, d - column
+                            # Between the additions, so that X goes on being fetched meanwhile.
+                            if first == start:
+                                cells.stage(fields, code, column, lanes, cell, omit, next_code)
                             cells.add(
-                                staged + column * column_bytes, source, stride, width - column,
-                                by_class, first, min(GROUP, end - first), weights, many_rows,
-                                target, dtype, options, True, ahead, True,
+                                cell, np.int64(X.ctypes.data) + column * itemsize, stride, lanes,
+                                by_class, first, size, weights, many_rows, target, dtype, options,
+                                True, ahead, True,
                             )  # fmt: skip
-                    cells.unstage(fields, code, left, width, staged, omit, left + width == d)
+                            if first + size == end:
+                                cells.unstage(fields, code, column, lanes, cell, omit)
+                        first += size
                 start = end
 
     def in_row_order(X, starts, codes, weights, target, sums, panel, scratch, indices):  # type: ignore[no-untyped-def]
         n, (classes, d), class_bytes = len(X), sums[-1].shape, panel * column_bytes
-        fields, packed = cells.addresses(sums, indices), _first_cache_line(scratch)
+        fields, packed = cells.addresses(sums, indices), first_cache_line(scratch)
         staged, columns = packed + PACKED_BYTES, indices[ADDRESSES : ADDRESSES + LANES]
         many_rows = cells.weight_of_many_rows(weights)
         chunks = -(-n // PACKED_ROWS) if sorts_chunks else 0
@@ -160,7 +177,9 @@ def kernel(
             for lane in range(LANES if len(starts) else 0):
                 columns[lane] = starts[min(left + lane, d - 1)]
             for code in range(classes):
-                cells.stage(fields, code, left, width, staged + code * class_bytes, omit, code)
+                for column in range(0, width, LANES):
+                    cell, at = staged + code * class_bytes + column * column_bytes, left + column
+                    cells.stage(fields, code, at, d - at, cell, omit, code)
             for top in range(0, n, PACKED_ROWS):
                 chunk, bottom = top // PACKED_ROWS, min(top + PACKED_ROWS, n)
                 source, stride = np.int64(X.ctypes.data) + left * itemsize, X.strides[0]
@@ -184,8 +203,9 @@ def kernel(
                             )  # fmt: skip
                     first += size
             for code in range(classes):
-                own_cells = staged + code * class_bytes
-                cells.unstage(fields, code, left, width, own_cells, omit, left + width == d)
+                for column in range(0, width, LANES):
+                    cell, at = staged + code * class_bytes + column * column_bytes, left + column
+                    cells.unstage(fields, code, at, d - at, cell, omit)
 
     return compiled(
         in_class_order if order == "class" else in_row_order,

@@ -10,14 +10,21 @@ from typing import Any
 
 import numpy as np
 
-from xfscore._core.arrays import BFLOAT16, HOST
+from xfscore._core.arrays import HOST
 from xfscore._core.matrix import BLOCK_ENTRIES, Dense, joined
 from xfscore._core.rows import Rows
 from xfscore._core.threads import get_num_threads, run_all, spans
 from xfscore._engines.numba import dense
-from xfscore._engines.numba.arguments import TASK_ENTRIES, Variant, power_of_two, row_arrays
+from xfscore._engines.numba.arguments import (
+    TASK_ENTRIES,
+    Variant,
+    for_fetch,
+    power_of_two,
+    row_arrays,
+)
 from xfscore._engines.numba.members import sum_members as sum_members  # For many targets.
-from xfscore._engines.numba.simd import LANES
+from xfscore._engines.numba.simd import LANES, whole_lanes
+from xfscore._engines.numba.spread import sum_classes as sum_classes
 from xfscore._reductions.base import Reduction, Sums, map_fields, take_columns
 
 # Columns whose sums, for one class, fit the first-level cache beside the rows.
@@ -58,9 +65,8 @@ def _prepare(
                 X = np.ascontiguousarray(X)
             else:
                 starts = X.ctypes.data + X.strides[1] * np.arange(d)
-    name = "bfloat16" if X.dtype == BFLOAT16 else _name(X.dtype)
-    X = X.view(np.uint16) if name in ("float16", "bfloat16") else X
-    panel = LANES if len(starts) else min(_whole_lanes(d), PANEL)
+    name, X = for_fetch(X)
+    panel = LANES if len(starts) else min(whole_lanes(d), PANEL)
     variant = Variant.of(reduction, rows)
     kernel = dense.kernel(name, X.dtype, variant, order)
     scratch = dense.scratch_for(order, len(X), classes, panel, variant.n_fields)
@@ -70,10 +76,6 @@ def _prepare(
         return sums
 
     return add_once
-
-
-def _whole_lanes(columns: int) -> int:
-    return max(-(-columns // LANES), 1) * LANES
 
 
 def _order(X: Dense, classes: int) -> dense.Order:
@@ -86,12 +88,6 @@ def _order(X: Dense, classes: int) -> dense.Order:
     return "chunk" if classes == 1 or one_sort_serves_many_columns else "row"
 
 
-def _name(dtype: np.dtype) -> str:  # type: ignore[type-arg]
-    """``dtype.name``, which NumPy takes microseconds to work out."""
-    kind = {"f": "float", "i": "int", "u": "uint"}.get(dtype.kind)
-    return f"{kind}{8 * dtype.itemsize}" if kind else "bool"
-
-
 def _row_parts(X: Dense, classes: int, by_class: bool) -> int:
     """How many parts of the rows get sums of their own, which then have to be merged."""
     n, d = X.shape
@@ -100,7 +96,7 @@ def _row_parts(X: Dense, classes: int, by_class: bool) -> int:
     for_accuracy = n / LONGEST_SUM
     parts = min(max(for_balance, for_accuracy), n / (classes * CHEAP_MERGE_ROWS))
     # Columns that cannot be shared out leave the rows as the only work for a second thread.
-    fewest_to_share = 2 * LANES if X.by_column and not by_class else PANEL
+    fewest_to_share = 2 * LANES if X.by_column and not by_class else 2 * NARROWEST_TASK
     if not X.divisible or d < fewest_to_share:
         worthwhile = min(n / (classes * BEARABLE_MERGE_ROWS), n * max(d, LANES) / TASK_ENTRIES)
         parts = max(parts, min(worthwhile, 2))
@@ -122,7 +118,7 @@ def _width(X: Dense, classes: int, parts: int, height: int) -> int:
         wanted = -(-get_num_threads() * tasks_for_each_thread // parts)
         worthwhile = max(n * d // parts // TASK_ENTRIES, 1)
         width = min(max(d // min(wanted, worthwhile), narrowest), WIDEST_TASK)
-    return min(_whole_lanes(width), d)
+    return min(whole_lanes(width), d)
 
 
 def _is_one_task(X: Dense) -> bool:

@@ -19,6 +19,10 @@ VECTOR_BYTES = 8 * LANES
 _I1, _I8, _I32, _I64 = map(ir.IntType, (1, 8, 32, 64))
 
 
+def whole_lanes(columns: int) -> int:
+    return max(-(-columns // LANES), 1) * LANES
+
+
 def _lanes(element: Any) -> Any:
     return ir.VectorType(element, LANES)
 
@@ -263,3 +267,23 @@ def peek(_: Any, address: Any) -> Any:
     """The one float64 at an address."""
     double = ir.DoubleType()
     return _emitting(types.float64(types.int64), lambda builder, at: _load(builder, at, double))
+
+
+@intrinsic
+def poke(_: Any, address: Any, value: Any) -> Any:
+    """Writes the first lane alone."""
+
+    def emit(builder: Any, address: Any, value: Any) -> None:
+        _store(builder, address, builder.extract_element(value, _I32(0)))
+
+    return _emitting(types.void(types.int64, _VECTOR), emit)
+
+
+@intrinsic
+def seldom(_: Any, condition: Any) -> Any:
+    """The condition. The compiler is told that it is mostly false, and plans its registers so."""
+
+    def emit(builder: Any, condition: Any) -> Any:
+        return _call(builder, "llvm.expect.i1", _I1, condition, _I1(0))
+
+    return _emitting(types.boolean(types.boolean), emit)
