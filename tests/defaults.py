@@ -5,7 +5,7 @@ from itertools import product
 import pytest
 
 from tests.backends import BACKENDS, parameters
-from tests.samples import interpreted
+from tests.samples import KINDS, interpreted
 
 
 def each_value(**values):
@@ -43,4 +43,14 @@ INTERPRETER_IS_SLOW = pytest.mark.parametrize(
         *(pytest.param(b, id=b.name, marks=pytest.mark.slow) for b in BACKENDS if interpreted(b)),
     ],
     indirect=True,
+)
+
+# Each kind of sum on both engines of the CPU. With options, each kind compiles a kernel of its own.
+KINDS_AND_ENGINES = pytest.mark.parametrize(
+    ("name", "engine"),
+    [
+        *((name, "portable") for name in KINDS),
+        (KINDS[0], "numba"),
+        *(slow(name, "numba") for name in KINDS[1:]),
+    ],
 )

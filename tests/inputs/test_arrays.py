@@ -17,7 +17,7 @@ import torch
 import xfscore
 from tests import oracle
 from tests.backends import engines_used, on
-from tests.defaults import INTERPRETER_IS_SLOW, each_value
+from tests.defaults import INTERPRETER_IS_SLOW, each_value, slow
 from tests.samples import (
     B_LABELS,
     ENGINES,
@@ -120,10 +120,9 @@ def test_read_only_layouts(layout, size, engine):
     assert used == [engine]
 
 
+@pytest.mark.parametrize("name", [KINDS[0], *map(slow, KINDS[1:])])
 @each_value(
-    name=["chi2", "f_classif", "r_regression"],
-    layout=["masked column-major", "byte-swapped", "column-major"],
-    size=[(70_001, 19), (301, 4100)],
+    layout=["column-major", "byte-swapped", "masked column-major"], size=[(70_001, 19), (301, 4100)]
 )
 def test_options_follow_the_blocks(name, layout, size):
     n, d = size

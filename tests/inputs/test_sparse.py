@@ -178,9 +178,8 @@ def test_constant_and_perfect_columns_are_exact(backend, form):
 
 
 @SPARSE
-@pytest.mark.parametrize("weighted", [False, True])
 @COMPRESSED
-@each_value(name=["chi2", "f_classif", "r_regression"], n=[40, 100_003])
+@each_value(name=["chi2", "f_classif", "r_regression"], n=[100_003, 40], weighted=[False, True])
 def test_columns_stored_in_full_around_a_large_mean(backend, form, name, n, weighted):
     data = sample(n, 6, missing=0.05 * weighted)
     data.small[:, :2] += [1e9, 1e4]

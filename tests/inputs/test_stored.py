@@ -13,8 +13,8 @@ import zarr
 import xfscore
 from tests import oracle
 from tests.backends import engines_used
-from tests.defaults import each_value
-from tests.samples import B_LABELS, ENGINES, KINDS, B, peak_bytes, sample, weights_for
+from tests.defaults import KINDS_AND_ENGINES, each_value, slow
+from tests.samples import B_LABELS, ENGINES, B, peak_bytes, sample, weights_for
 from xfscore import _inputs
 from xfscore._inputs import stored
 
@@ -66,8 +66,8 @@ def test_every_score(file, form, name):
 
 
 @pytest.mark.usefixtures("small_tiles")
-@ENGINES
-@each_value(form=FORMS, name=KINDS)
+@KINDS_AND_ENGINES
+@pytest.mark.parametrize("form", FORMS)
 def test_options_follow_the_tiles(file, form, name, engine):
     data = sample(131, 29, 4, missing=0.1)
     data.rows = data.rows[np.argsort(data.y)]  # Tiles lack classes, or have no rows that count.
@@ -166,7 +166,7 @@ def test_a_file_is_never_loaded_whole(file, form):
 
 
 @pytest.mark.usefixtures("small_tiles")
-@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("form", [slow(form) if "zarr" in form else form for form in FORMS])
 def test_ranks_get_strips_of_whole_columns(file, form, monkeypatch):
     data, loaded = sample(131, 61), []
 

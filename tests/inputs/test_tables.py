@@ -11,11 +11,10 @@ import pytest
 
 import xfscore
 from tests import oracle
-from tests.defaults import each_value
+from tests.defaults import KINDS_AND_ENGINES, each_value
 from tests.samples import (
     B_LABELS,
     ENGINES,
-    KINDS,
     B,
     sample,
     weights_for,
@@ -73,8 +72,8 @@ def test_mixed_and_nullable_columns(kind, size, missing):
     data.check("f_classif", result)
 
 
-@ENGINES
-@each_value(kind=["pandas", "pandas nullable", "polars", "arrow"], name=KINDS)
+@KINDS_AND_ENGINES
+@pytest.mark.parametrize("kind", ["pandas", "pandas nullable", "polars", "arrow"])
 def test_options_follow_the_blocks_of_a_table(kind, engine, name):
     data = sample(70_001, 19, 4, missing=0.1)
     X = TABLES[kind](arrow_table(data.X, MIXED))

@@ -19,6 +19,7 @@ from xfscore._redundancy.correlations import Correlations
 from xfscore.selection import SelectByRedundancy
 
 B, LABELS = np.array([1.0, 2, 3, 5, 6, 7]), [0, 0, 0, 1, 1, 1]
+PORTABLE = partial(xfscore.f_classif, engine="portable")
 
 
 def plain_mrmr(relevance, r, k, max_correlation=0.999):
@@ -91,16 +92,22 @@ def test_a_pass_serves_several_picks_where_all_features_correlate(convert, seed,
     copies = expected(X.repeat(weights, axis=0), y.repeat(weights), 40)
     X[weights == 0] = np.nan
     with engines_used() as used:
-        picks = mrmr(convert(X + 2.0**40), y, 40, sample_weight=weights if seed else None)
+        picks = mrmr(
+            convert(X + 2.0**40),
+            y,
+            40,
+            score_func=PORTABLE,
+            sample_weight=weights if seed else None,
+        )
     assert picks.tolist() == copies
-    assert used == ["numba"] * 2  # The relevance, and the choice of the kernel.
+    assert used == ["portable", "numba"]  # For the relevance, and for the correlations.
     assert len(passes) < 20
 
 
 def test_the_kernel_follows_features_that_lie_in_another_order():
     X, y = sample(8, n=600, factors=5)
     channels_last = X.reshape(600, 6, 40).transpose(0, 2, 1).copy().transpose(0, 2, 1)
-    assert mrmr(channels_last, y, 20).tolist() == expected(X, y, 20)
+    assert mrmr(channels_last, y, 20, score_func=PORTABLE).tolist() == expected(X, y, 20)
 
 
 @pytest.mark.parametrize("offset", [0, 2.0**40])

@@ -26,6 +26,7 @@ from sklearn.tree import DecisionTreeClassifier
 import xfscore
 from benchmarks import selection_accuracy
 from benchmarks.selection_accuracy import svm
+from tests.defaults import slow
 from xfscore.selection import SelectByForest, SelectByScore, SelectByValidation
 
 X, y = make_classification(150, 24, n_informative=4, weights=[0.65], random_state=0)
@@ -313,7 +314,7 @@ def test_a_regressor_with_a_score_for_classes_warns():
     assert SelectByValidation(Ridge(), cv=2).fit(X, ages % 3).n_features_
 
 
-@pytest.mark.parametrize("convert", [np.asarray, scipy.sparse.csr_array])
+@pytest.mark.parametrize("convert", [np.asarray, slow(scipy.sparse.csr_array)])
 def test_no_unit_or_offset_matters(convert):
     X = np.round(np.random.default_rng(0).normal(size=(300, 8)) * 2**16) / 2**16
     y = (X[:, 1] > 0) ^ (X[:, 6] > 0)

@@ -12,6 +12,7 @@ import xarray as xr
 
 import xfscore
 from tests.backends import on
+from tests.defaults import INTERPRETER_IS_SLOW, each_value
 from tests.targets.cases import (
     OUR_SCORES,
     D,
@@ -74,6 +75,7 @@ def test_weights_ignored_rows_and_nan(function, form, extra):
 
 @each_reduction
 @pytest.mark.parametrize("extra", ["plain", "weights", "ignored"])
+@INTERPRETER_IS_SLOW
 def test_on_every_backend(backend, function, extra):
     if not function.score.streams:
         backend = replace(backend, engine="portable")
@@ -160,8 +162,7 @@ def test_wide_x_is_taken_in_panels(function):
 
 
 @pytest.mark.parametrize("function", [xfscore.f_classif, xfscore.chi2])
-@pytest.mark.parametrize("kind", ["rare concepts", "concepts", "label sets", "ignored rows"])
-@pytest.mark.parametrize("order", ["C", "F"])
+@each_value(kind=["rare concepts", "concepts", "label sets", "ignored rows"], order=["C", "F"])
 def test_the_numba_kernel_over_several_tiles(function, kind, order):
     n, rng = 9000, np.random.default_rng(0)
     data = np.asarray(rng.integers(0, 50, (n, 37), np.int16), order=order)
