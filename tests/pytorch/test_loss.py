@@ -119,7 +119,7 @@ def test_the_kernels_for_a_minibatch_on_the_host(labels, d, layout):
 
 
 def test_the_kernels_bear_an_outlier_as_the_first_row_of_a_large_class():
-    X, y = normal(4096, 3), (torch.arange(4096) > 4090).long()
+    X, y = normal(16384, 3), (torch.arange(16384) > 16380).long()
     X[0] = torch.tensor([1e3, 1e8, -1e15])
     assert takes_kernels(X, y)
     (value, gradient), exact = (with_gradient(loss, X, y) for loss in (fscore_loss, by_definition))

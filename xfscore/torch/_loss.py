@@ -26,11 +26,11 @@ from xfscore.torch._loss_terms import Ratio, Terms
 from xfscore.torch._moments import Minibatch, Request
 from xfscore.torch._moments_operator import is_traceable, traced_moments
 
-# The kernels take a batch of up to this many entries, and a larger one with so few rows in a class.
+# The kernels take a batch of up to so many entries, or one with so few rows in a class.
 # Beyond both, the Numba engine reads X more quickly, and the tables of sums are small beside it.
-_KERNEL_ENTRIES, _KERNEL_ROWS_PER_CLASS = 1 << 20, 16
+_SMALL_ENTRIES, _FEW_ROWS_PER_CLASS = 1 << 20, 16
 # They sum around a class's first row, which may cancel a factor of up to the number of rows.
-_KERNEL_ROWS = 1 << 12
+_MOST_ROWS = 1 << 14
 
 
 def fscore_loss(
@@ -101,15 +101,19 @@ def fscore_loss(
 def _eager(request: Request, eps: float, dtype: torch.dtype) -> Tensor:
     with np.errstate(all="ignore"):
         if (minibatch := Minibatch.of(request)) is None:
-            return gradients.stored(request.X)[0][:0].sum(dtype=dtype)
+            return _zero(request.X, dtype)
         if _suits_kernels(minibatch):
             X = request.X.to(dtype).contiguous()
             matrix = view_tensor(X).reshape(minibatch.batch.X.shape)
             spread = imported("xfscore.torch._loss_kernels").Spread.of(matrix, minibatch.rows)
-            # The other cases are rare, and the moments have the checks and the rules for them.
-            if spread.compares and has_finite_sum(spread.within):
-                return _FromSpread.apply(X, spread, eps)
+            if has_finite_sum(spread.within):  # Else the moments name the fault, or propagate it.
+                return _FromSpread.apply(X, spread, eps) if spread.compares else _zero(X, dtype)
         return _FromMoments.apply(*minibatch.moments(), eps, dtype)
+
+
+def _zero(X: Tensor, dtype: torch.dtype) -> Tensor:
+    """A zero that is attached to X's graph."""
+    return gradients.stored(X)[0][:0].sum(dtype=dtype)
 
 
 def _suits_kernels(minibatch: Minibatch) -> bool:
@@ -117,11 +121,12 @@ def _suits_kernels(minibatch: Minibatch) -> bool:
     if engine != "numba" or rows is None or rows.weights is not None or settings.reduction.omit:
         return False
     n, d = batch.X.shape
-    if X.layout != torch.strided or not X.is_floating_point() or n > _KERNEL_ROWS:
+    if X.layout != torch.strided or not X.is_floating_point() or n > _MOST_ROWS:
         return False
+    if n * d <= _SMALL_ENTRIES:
+        return True
     needs_no_copy = X.is_contiguous() and X.itemsize >= 4
-    has_small_classes = n <= _KERNEL_ROWS_PER_CLASS * rows.n_classes
-    return n * d <= _KERNEL_ENTRIES or (needs_no_copy and has_small_classes)
+    return needs_no_copy and n <= _FEW_ROWS_PER_CLASS * rows.n_classes
 
 
 class _FromSpread(torch.autograd.Function):

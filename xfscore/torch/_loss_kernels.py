@@ -15,7 +15,7 @@ import numba
 import numpy as np
 from numba import types
 
-from xfscore._core.rows import Rows
+from xfscore._core.rows import Rows, sort_by_class
 from xfscore._engines.numba.compiler import compiled, inlined, reading
 
 
@@ -37,8 +37,7 @@ class Spread(NamedTuple):
     @classmethod
     def of(cls, X: np.ndarray, rows: Rows) -> "Spread":
         """X is contiguous, in float32 or float64. A row with a negative code is left out."""
-        order = rows.codes.argsort(kind="stable")
-        bounds = rows.codes.searchsorted(np.arange(rows.n_classes + 1), sorter=order)
+        order, bounds = sort_by_class(rows.codes, rows.n_classes)
         between, within, centre, deviation_sum = np.zeros((4, X.shape[1]))
         offset = np.empty((rows.n_classes, X.shape[1]))
         spread = cls(between, within, order, bounds, offset, centre, deviation_sum)
