@@ -30,9 +30,8 @@ test: $(call extras,test)
 test-slow: $(call extras,test)
 	$(PY) $(PYTEST) -m slow $(ARGS)
 
-# Where pytest-benchmark is installed, it warns of xdist, and a warning is an error here.
 test-gpu: $(call extras,test cupy)
-	$(PY) $(PYTEST) -p no:benchmark -m gpu $(ARGS)
+	$(PY) $(PYTEST) -m gpu $(ARGS)
 
 test-download: $(call extras,download)
 	$(PY) -m pytest -m download $(ARGS)
