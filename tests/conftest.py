@@ -1,3 +1,4 @@
+import gc
 import os
 from collections import defaultdict
 from contextlib import nullcontext
@@ -75,6 +76,13 @@ def _repeating(cases):
     while unseen and (new := unseen[best := max(unseen, key=lambda case: len(unseen[case]))]):
         unseen = {case: values - new for case, values in unseen.items() if case is not best}
     return unseen
+
+
+def pytest_collection_finish():
+    # Or each full collection, of which Numba's compiler sets off many, walks all the libraries.
+    gc.collect()
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 def pytest_runtest_setup(item):

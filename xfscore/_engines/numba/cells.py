@@ -11,7 +11,7 @@ import numpy as np
 
 from xfscore._core.arrays import Array
 from xfscore._engines.numba import simd
-from xfscore._engines.numba.arguments import COMOMENTS, COUNTS
+from xfscore._engines.numba.arguments import COMOMENTS, COUNTS, Variant
 from xfscore._engines.numba.compiler import inlined
 from xfscore._engines.numba.simd import LANES, VECTOR_BYTES, load, multiply_add, splat, store, where
 
@@ -86,92 +86,100 @@ def _move_shift(cell: int, field: int, count: Any, new_shift: Any, has_squares: 
     return step
 
 
-@inlined
-def add(
-    cell: int, source: int, stride: int, lanes: int, order: Array, first: int, size: int,
-    weights: Array, many_rows: Any, target: Array, dtype: str, variant: Any, follow_order: bool,
-    ahead: int, prefetch_in_order: bool,
-) -> None:  # fmt: skip
-    """Adds ``size`` rows from ``first`` on to a cell: those of X, or those that ``order`` lists.
+def adder(dtype: str, variant: Variant, follows_order: bool, prefetches_in_order: bool) -> Any:
+    """What adds rows to a cell: those of X, or those that an ``order`` lists.
 
-    Row r lies at the address ``source + r * stride``. The prefetch runs ``ahead`` rows on, in
-    ``order`` or in memory. Sums that a variant does not store are dropped by the compiler.
+    Numba drops the branches that these constants rule out before it works on them.
     """
     kind, weighted, omit = variant
-    zero, moves = splat(0.0), 0
-    while True:
-        shift, y_shift = load(cell + SHIFT), load(cell + Y_SHIFT) if kind == COMOMENTS else zero
-        # Adding to -0.0 changes no number, so that the compiler can drop the first addition.
-        z = count = sum_z = sum_z2 = present = absent = y_sum_z = y_sum_z2 = cross = splat(-0.0)
-        for position in range(first, first + size):
-            row = order[np.uint64(position)] if follow_order else position
-            later = order[np.uint64(position + ahead)] if prefetch_in_order else position + ahead
-            simd.prefetch(source + later * stride)
-            x = simd.fetch(source + row * stride, lanes, dtype)
-            w = splat(weights[np.uint64(row)] if weighted else 1.0)
-            z = where(x == x, x - shift, zero) if omit else x - shift
-            count = count + (where(x == x, w, zero) if omit else w)
-            sum_z = sum_z + w * z
-            if kind == COUNTS:
-                present = present + where(x > zero, w, where(zero > x, splat(-np.inf), zero))
-                absent = absent + where(x == zero, w, zero)
+    has_target, is_counting = kind == COMOMENTS, kind == COUNTS
+
+    @inlined
+    def add(
+        cell: int, source: int, stride: int, lanes: int, order: Array, first: int, size: int,
+        weights: Array, many_rows: Any, target: Array, ahead: int,
+    ) -> None:  # fmt: skip
+        """Adds ``size`` rows from ``first`` on. Row r lies at ``source + r * stride``.
+
+        The prefetch runs ``ahead`` rows on, in ``order`` or in memory.
+        """
+        zero, moves = splat(0.0), 0
+        while True:
+            shift, y_shift = load(cell + SHIFT), load(cell + Y_SHIFT) if has_target else zero
+            # Adding to -0.0 changes no number, so that the compiler can drop the first addition.
+            z = count = sum_z = sum_z2 = present = absent = y_sum_z = y_sum_z2 = cross = splat(-0.0)
+            for position in range(first, first + size):
+                row = order[np.uint64(position)] if follows_order else position
+                later = position + ahead
+                later_row = order[np.uint64(later)] if prefetches_in_order else later
+                simd.prefetch(source + later_row * stride)
+                x = simd.fetch(source + row * stride, lanes, dtype)
+                w = splat(weights[np.uint64(row)] if weighted else 1.0)
+                z = where(x == x, x - shift, zero) if omit else x - shift
+                count = count + (where(x == x, w, zero) if omit else w)
+                sum_z = sum_z + w * z
+                if is_counting:
+                    present = present + where(x > zero, w, where(zero > x, splat(-np.inf), zero))
+                    absent = absent + where(x == zero, w, zero)
+                else:
+                    sum_z2 = multiply_add(w * z, z, sum_z2)
+                if has_target:
+                    y_z = splat(target[np.uint64(row)]) - y_shift
+                    y_z = where(x == x, y_z, zero) if omit else y_z
+                    y_sum_z, y_sum_z2 = y_sum_z + w * y_z, multiply_add(w * y_z, y_z, y_sum_z2)
+                    cross = multiply_add(w * z, y_z, cross)
+
+            shared_count = simd.peek(cell + COUNT)
+            earlier_count = load(cell + COUNT) if omit else splat(shared_count)
+            count = earlier_count + count if weighted or omit else splat(shared_count + size)
+            sum_z = load(cell + SUM_Z) + sum_z
+            if not is_counting:
+                sum_z2 = load(cell + SUM_Z2) + sum_z2
+            if has_target:
+                y_sum_z, y_sum_z2 = load(cell + Y_SUM_Z) + y_sum_z, load(cell + Y_SUM_Z2) + y_sum_z2
+            if not (weighted or omit or simd.seldom(_is_test_due(int(shared_count), size))):
+                break
+            if is_counting:
+                is_far = y_is_far = _is_far_for_counts(count, sum_z, shift, z, many_rows)
             else:
-                sum_z2 = multiply_add(w * z, z, sum_z2)
-            if kind == COMOMENTS:
-                y_z = splat(target[np.uint64(row)]) - y_shift
-                y_z = where(x == x, y_z, zero) if omit else y_z
-                y_sum_z, y_sum_z2 = y_sum_z + w * y_z, multiply_add(w * y_z, y_z, y_sum_z2)
-                cross = multiply_add(w * z, y_z, cross)
+                is_far = y_is_far = _is_far(count, sum_z, sum_z2, many_rows)
+            if has_target:
+                y_is_far = _is_far(count, y_sum_z, y_sum_z2, many_rows)
+            if not simd.seldom(simd.any_lane(is_far | y_is_far)):
+                break
 
-        shared_count = simd.peek(cell + COUNT)
-        earlier_count = load(cell + COUNT) if omit else splat(shared_count)
-        count = earlier_count + count if weighted or omit else splat(shared_count + size)
-        sum_z = load(cell + SUM_Z) + sum_z
-        if kind != COUNTS:
-            sum_z2 = load(cell + SUM_Z2) + sum_z2
-        if kind == COMOMENTS:
-            y_sum_z, y_sum_z2 = load(cell + Y_SUM_Z) + y_sum_z, load(cell + Y_SUM_Z2) + y_sum_z2
-        if not (weighted or omit or simd.seldom(_is_test_due(int(shared_count), size))):
-            break
-        if kind == COUNTS:
-            is_far = y_is_far = _is_far_for_counts(count, sum_z, shift, z, many_rows)
+            # The cell holds the earlier rows only. They are restated, and these are added again.
+            mean = simd.floor(shift + sum_z / count) if is_counting else shift + sum_z / count
+            new_shift, new_y_shift = where(is_far, mean, shift), y_shift
+            if has_target:
+                new_y_shift = where(y_is_far, y_shift + y_sum_z / count, y_shift)
+            would_move = simd.any_lane((new_shift != shift) | (new_y_shift != y_shift))
+            if moves == MOST_MOVES or not would_move:
+                break
+            moves += 1
+            step = _move_shift(cell, SHIFT, earlier_count, new_shift, not is_counting)
+            if has_target:
+                cross = load(cell + CROSS) - step * load(cell + Y_SUM_Z)
+                y_step = _move_shift(cell, Y_SHIFT, earlier_count, new_y_shift, True)
+                store(cell + CROSS, cross - y_step * load(cell + SUM_Z))
+
+        if omit:
+            store(cell + COUNT, count)
         else:
-            is_far = y_is_far = _is_far(count, sum_z, sum_z2, many_rows)
-        if kind == COMOMENTS:
-            y_is_far = _is_far(count, y_sum_z, y_sum_z2, many_rows)
-        if not simd.seldom(simd.any_lane(is_far | y_is_far)):
-            break
+            simd.poke(cell + COUNT, count)
+        store(cell + SUM_Z, sum_z)
+        if is_counting:
+            store(cell + PRESENT, load(cell + PRESENT) + present)
+            if weighted:
+                store(cell + ABSENT, load(cell + ABSENT) + absent)
+        else:
+            store(cell + SUM_Z2, sum_z2)
+        if has_target:
+            store(cell + Y_SUM_Z, y_sum_z)
+            store(cell + Y_SUM_Z2, y_sum_z2)
+            store(cell + CROSS, load(cell + CROSS) + cross)
 
-        # The cell still holds the earlier rows only. They are restated, and these are added again.
-        mean = simd.floor(shift + sum_z / count) if kind == COUNTS else shift + sum_z / count
-        new_shift, new_y_shift = where(is_far, mean, shift), y_shift
-        if kind == COMOMENTS:
-            new_y_shift = where(y_is_far, y_shift + y_sum_z / count, y_shift)
-        would_move = simd.any_lane((new_shift != shift) | (new_y_shift != y_shift))
-        if moves == MOST_MOVES or not would_move:
-            break
-        moves += 1
-        step = _move_shift(cell, SHIFT, earlier_count, new_shift, kind != COUNTS)
-        if kind == COMOMENTS:
-            cross = load(cell + CROSS) - step * load(cell + Y_SUM_Z)
-            y_step = _move_shift(cell, Y_SHIFT, earlier_count, new_y_shift, True)
-            store(cell + CROSS, cross - y_step * load(cell + SUM_Z))
-
-    if omit:
-        store(cell + COUNT, count)
-    else:
-        simd.poke(cell + COUNT, count)
-    store(cell + SUM_Z, sum_z)
-    if kind == COUNTS:
-        store(cell + PRESENT, load(cell + PRESENT) + present)
-        if weighted:
-            store(cell + ABSENT, load(cell + ABSENT) + absent)
-    else:
-        store(cell + SUM_Z2, sum_z2)
-    if kind == COMOMENTS:
-        store(cell + Y_SUM_Z, y_sum_z)
-        store(cell + Y_SUM_Z2, y_sum_z2)
-        store(cell + CROSS, load(cell + CROSS) + cross)
+    return add
 
 
 @inlined

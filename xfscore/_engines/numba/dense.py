@@ -124,8 +124,11 @@ def kernel(
     of each, X gives only the stride and the number of the rows, and the panel is ``LANES``.
     """
     # Plain values, which Numba takes as constants.
-    options, omit, sorts_chunks = tuple(variant), variant.omit, order == "chunk"
+    omit, sorts_chunks = variant.omit, order == "chunk"
     itemsize, column_bytes = stored.itemsize, 8 * variant.n_fields
+    add = cells.adder(
+        dtype, variant, follows_order=order != "row", prefetches_in_order=order == "class"
+    )
 
     def in_class_order(X, starts, codes, weights, target, sums, panel, scratch, indices):  # type: ignore[no-untyped-def]
         if indices[0]:  # An earlier run with this scratch has left an address there.
@@ -151,10 +154,9 @@ def kernel(
                             # Between the additions, so that X goes on being fetched meanwhile.
                             if first == start:
                                 cells.stage(fields, code, column, lanes, cell, omit, next_code)
-                            cells.add(
+                            add(
                                 cell, np.int64(X.ctypes.data) + column * itemsize, stride, lanes,
-                                by_class, first, size, weights, many_rows, target, dtype, options,
-                                True, ahead, True,
+                                by_class, first, size, weights, many_rows, target, ahead,
                             )  # fmt: skip
                             if first + size == end:
                                 cells.unstage(fields, code, column, lanes, cell, omit)
@@ -195,11 +197,10 @@ def kernel(
                         code, size = codes[np.uint64(first)], 1
                     if np.uint64(code) < np.uint64(classes):  # Unsigned, -1 is the largest code.
                         for column in range(0, width, LANES):
-                            cells.add(
+                            add(
                                 staged + code * class_bytes + column * column_bytes,
                                 source + column * itemsize, stride, width - column, by_class,
-                                first, size, weights, many_rows, target, dtype, options,
-                                sorts_chunks, ROWS_AHEAD, False,
+                                first, size, weights, many_rows, target, ROWS_AHEAD,
                             )  # fmt: skip
                     first += size
             for code in range(classes):

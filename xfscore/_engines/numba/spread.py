@@ -16,7 +16,7 @@ from xfscore._core.matrix import Dense
 from xfscore._core.rows import Rows, sort_by_class
 from xfscore._core.threads import get_num_threads, run_all, spans
 from xfscore._engines.numba import cells, dense, simd
-from xfscore._engines.numba.arguments import MOMENTS, TASK_ENTRIES, for_fetch
+from xfscore._engines.numba.arguments import MOMENTS, TASK_ENTRIES, Variant, for_fetch
 from xfscore._engines.numba.cells import COUNT, SHIFT, SUM_Z, SUM_Z2
 from xfscore._engines.numba.compiler import compiled, inlined, reading
 from xfscore._engines.numba.simd import LANES, VECTOR_BYTES, load, multiply_add, splat, store, where
@@ -66,7 +66,8 @@ def _fold(cell: int, shares: Array, is_first: bool) -> None:
 
 @cache
 def _kernel(dtype: str, stored: np.dtype[Any]) -> Callable[..., None]:
-    itemsize, options = stored.itemsize, (MOMENTS, False, False)
+    itemsize, plain = stored.itemsize, Variant(MOMENTS, weighted=False, omit=False)
+    add = cells.adder(dtype, plain, follows_order=True, prefetches_in_order=True)
 
     def sum_classes(X, by_class, bounds, shares, votes, out, scratch):  # type: ignore[no-untyped-def]
         d, stride, staged = X.shape[1], X.strides[0], dense.first_cache_line(scratch)
@@ -81,10 +82,10 @@ def _kernel(dtype: str, stored: np.dtype[Any]) -> Callable[..., None]:
                     size = dense.group_size(end - first)
                     for column in range(0, width, LANES):
                         cell = staged + column // LANES * CELL_BYTES
-                        cells.add(
+                        add(
                             cell, np.int64(X.ctypes.data) + (left + column) * itemsize, stride,
                             width - column, by_class, first, size, unused, many_rows, unused,
-                            dtype, options, True, ahead, True,
+                            ahead,
                         )  # fmt: skip
                         if first + size == end:
                             _fold(cell, shares[code], code == 0)
