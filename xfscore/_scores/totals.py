@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from xfscore._core.arithmetic import safe_denominator, sum_over_groups
-from xfscore._core.arrays import Array, namespace
+from xfscore._core.arithmetic import dot_over_groups, safe_denominator, sum_over_groups
+from xfscore._core.arrays import Array
 from xfscore._reductions.counts import CountReduction, Counts
 from xfscore._scores import pvalues
 from xfscore._scores.calls import in_one_call
@@ -49,10 +49,9 @@ def _of_label_matrix(
 
 def _terms(groups: Counts, some_empty: bool) -> tuple[Array, Array]:
     """Each group's ``n_c (m_c - m)^2 / m``, and m_c - m. In means, large totals do not cancel."""
-    namespace(groups.count)
     deviation, offset = deviations(groups, some_empty)
     shares = groups.count / safe_denominator(sum_over_groups(groups.count))
-    mean = sum_over_groups(shares * (groups.shift + offset))
+    mean = dot_over_groups(shares, groups.shift + offset)
     # Divided before it is squared, a deviation of any size stays in range.
     return groups.count * (deviation / safe_denominator(mean)) * deviation, deviation
 

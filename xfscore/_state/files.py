@@ -221,14 +221,23 @@ def _snapshot(
     if tally.weighted and isinstance(sums, Counts):
         with HOST.computing():
             sums = estimate_absent(sums)
-    if len(set(labels)) == len(labels):
-        return Snapshot(classes, sums, tally, features)
-    # pandas' and NumPy's forms of a time with nanoseconds may have been saved as two classes.
-    each_class = (
-        Snapshot([label], take_classes(sums, slice(i, i + 1)), Tally() if i else tally, features)
-        for i, label in enumerate(labels)
-    )
-    return merge_snapshots(settings, each_class)
+    return _with_distinct_classes(settings, Snapshot(classes, sums, tally, features))
+
+
+def _with_distinct_classes(settings: Settings, saved: Snapshot) -> Snapshot | None:
+    """pandas' and NumPy's forms of a time with nanoseconds may have been saved as two classes."""
+    labels = saved.classes or []
+    last_position = {label: position for position, label in enumerate(labels)}
+    if len(last_position) == len(labels):
+        return saved
+
+    def part(positions: list[int], tally: Tally) -> Snapshot:
+        sums = take_classes(saved.sums, np.array(positions))
+        return saved._replace(classes=[labels[at] for at in positions], sums=sums, tally=tally)
+
+    others = part([at for at, label in enumerate(labels) if last_position[label] != at], Tally())
+    distinct = part(list(last_position.values()), saved.tally)
+    return merge_snapshots(settings, [distinct, _with_distinct_classes(settings, others)])
 
 
 def from_arrays(

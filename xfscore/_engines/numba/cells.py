@@ -179,6 +179,8 @@ def adder(dtype: str, variant: Variant, follows_order: bool, prefetches_in_order
             store(cell + Y_SUM_Z2, y_sum_z2)
             store(cell + CROSS, load(cell + CROSS) + cross)
 
+    # Numba finds a cached kernel by the pickle of its closure, where `add` would have a random id.
+    add.__reduce_ex__ = lambda _: (adder, (dtype, variant, follows_order, prefetches_in_order))
     return add
 
 

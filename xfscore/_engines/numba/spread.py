@@ -114,6 +114,7 @@ def _kernel(dtype: str, stored: np.dtype[Any]) -> Callable[..., None]:
 
 def sum_classes(X: Dense, rows: Rows, equal_votes: bool) -> Spread:
     """Each class must have rows."""
+    assert X.view is not None
     (n, d), (name, view) = X.shape, for_fetch(X.view)
     by_class, bounds = sort_by_class(rows.codes, rows.n_classes)
     by_class = np.concatenate([by_class, np.zeros(dense.AHEAD, np.int64)])  # For the prefetch.
