@@ -51,12 +51,11 @@ def pytest_make_collect_report(collector):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
-    """On a slow backend, a test runs with each value of its parameters, but not each combination.
+    """By default, a test runs on each backend with each value of its parameters.
 
-    The combinations run on the quick backends, so a test that has none of those keeps all cases.
+    Their other combinations are ``slow``. If the test has a quick backend, a slow one runs a single
+    case by default, and never the other combinations.
     """
-    if config.getoption("every_case"):
-        return
     cases = defaultdict(lambda: defaultdict(list))
     for item in items:
         backend = item.callspec.params.get("backend") if hasattr(item, "callspec") else None
@@ -64,14 +63,21 @@ def pytest_collection_modifyitems(config, items):
             cases[item.function][backend].append(item)
     dropped = set()
     for by_backend in cases.values():
-        if not all(backend.is_slow for backend in by_backend):
-            for backend in filter(lambda backend: backend.is_slow, by_backend):
-                dropped.update(_repeating(by_backend[backend]))
-    items[:] = [item for item in items if item not in dropped]
+        has_quick_backend = not all(backend.is_slow for backend in by_backend)
+        for backend, own in by_backend.items():
+            deferred = repeating = _repeating(own)
+            if has_quick_backend and backend.is_slow:
+                deferred = [*repeating, *[case for case in own if case not in repeating][1:]]
+                dropped.update(repeating)
+            for case in deferred:
+                case.add_marker(pytest.mark.slow)
+    if not config.getoption("every_case"):
+        items[:] = [item for item in items if item not in dropped]
 
 
 def _repeating(cases):
     """The cases that are left when a few have been picked that show every parameter's values."""
+    cases = sorted(cases, key=lambda case: case.get_closest_marker("slow") is not None)
     unseen = {case: {(k, id(v)) for k, v in case.callspec.params.items()} for case in cases}
     while unseen and (new := unseen[best := max(unseen, key=lambda case: len(unseen[case]))]):
         unseen = {case: values - new for case, values in unseen.items() if case is not best}
@@ -83,6 +89,10 @@ def pytest_collection_finish():
     gc.collect()
     gc.freeze()
     gc.set_threshold(20_000)
+
+
+def pytest_sessionfinish():
+    gc.unfreeze()  # Or Triton reports its objects as leaks.
 
 
 def pytest_runtest_setup(item):

@@ -96,6 +96,7 @@ def test_hard_columns_in_long_rows(name):
     oracle.assert_close(name, result, np.tile(oracle.two_pass(name, X, y), 16), len(y))
 
 
+@pytest.mark.slow
 @ENGINES
 @pytest.mark.parametrize("form", [sp.csr_array, sp.csc_array])
 @pytest.mark.parametrize("name", KINDS)
@@ -192,6 +193,7 @@ def test_extreme_scales(backend, name, scale, offset):
     oracle.assert_exact(name, backend.score(oracle.function(name), X, y), X, y)
 
 
+@pytest.mark.slow
 @ENGINES
 @pytest.mark.parametrize("form", [np.asarray, sp.csc_array])
 @pytest.mark.parametrize("name", KINDS)
@@ -206,6 +208,7 @@ def test_extreme_scales_with_many_rows(name, form, engine):
     )
 
 
+@pytest.mark.slow
 @WITH_FLOAT64
 @pytest.mark.parametrize("name", KINDS)
 def test_the_whole_range_of_float32(backend, name):
@@ -268,6 +271,7 @@ def test_counts_far_past_two_to_the_31(backend, name):
     oracle.assert_close(name, result, expected, int(weights.sum()))
 
 
+@pytest.mark.slow
 @ENGINES
 @pytest.mark.parametrize("form", [np.asarray, sp.csr_array, sp.csc_array])
 def test_totals_of_integers_are_exact(form, engine):
@@ -329,6 +333,7 @@ def test_p_values_far_in_the_tail(name, classes, d):
     np.testing.assert_allclose(pvalue[picks], expected, rtol=1e-9, atol=1e-300)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("weight", [1, 1e3, 1e8])
 @pytest.mark.parametrize("classes", [2, 3, 100])
 @pytest.mark.parametrize("strongest", [1e-2, 1e9])

@@ -119,6 +119,7 @@ def test_the_error_rates_are_printed(capsys):
     assert [all(0 <= int(count) <= 2 for count in row.split()[-2:]) for row in rows] == [True] * 2
 
 
+@pytest.mark.slow
 def test_the_sweep_ranks_its_draws(tmp_path):
     path = tmp_path / "sweep.csv"
     sweep.main(["--draws=100", "--bytes", "1e3", "2e4", "--budget=0", f"--csv={path}"])

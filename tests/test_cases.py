@@ -57,6 +57,7 @@ def test_iris(backend):
     assert_rounds_to(backend, scores, [1.590193, 0.655467, 15.735482, 12.800095])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", ["float32", "int16", "int32"])
 def test_an_offset_in_a_narrow_dtype(backend, dtype):
     assert_as_b(backend, (B + 10000).astype(dtype))
@@ -133,6 +134,7 @@ def test_a_correlation_around_a_large_mean(backend):
     assert backend.result(stats.r_regression()) == pytest.approx([31 / 35], rel=1e-9)
 
 
+@pytest.mark.slow
 def test_a_correlation_in_the_last_bits_of_float16(backend):
     assert_as_r(backend, (0.5 + R / 2048).astype(np.float16))
 
@@ -200,6 +202,7 @@ def best_first(scores):
     return np.argsort(-scores, kind="stable").tolist()
 
 
+@pytest.mark.slow
 def test_madelon(backend, shared_data):
     X, y = load_matlab(shared_data / "madelon.mat")
     assert (X.dtype, X.flags.f_contiguous) == (np.uint16, True)
@@ -208,6 +211,7 @@ def test_madelon(backend, shared_data):
     assert best_first(scores)[: np.sum(scores >= 0.005)] == best
 
 
+@pytest.mark.slow
 @ENGINES
 def test_madelon_has_no_negative_f(shared_data, engine):
     X, y = load_matlab(shared_data / "madelon.mat")
@@ -216,6 +220,7 @@ def test_madelon_has_no_negative_f(shared_data, engine):
     oracle.assert_close("f_classif", result, oracle.two_pass("f_classif", X, y[:, 0]), len(y))
 
 
+@pytest.mark.slow
 def test_arcene(backend, shared_data):
     X, y = load_matlab(shared_data / "arcene.mat")
     assert np.sum(backend.score(xfscore.fscore, X[:100], y[:100]) >= 0.1) == 661

@@ -84,6 +84,7 @@ def test_the_readme_leads_to_every_page_and_example():
     assert {*PAGES, *EXAMPLES.glob("*.py")} - reached == set()
 
 
+@pytest.mark.slow
 def test_the_demo_names_the_best_features(tmp_path):
     rows = [line.split(maxsplit=1) for line in run(tmp_path, EXAMPLES / "demo.py")[-10:]]
     data = load_breast_cancer()
@@ -93,6 +94,7 @@ def test_the_demo_names_the_best_features(tmp_path):
     np.testing.assert_allclose([float(score) for score, _ in rows], expected[best], atol=6e-4)
 
 
+@pytest.mark.slow
 def test_the_pictures_of_the_selection_page_are_drawn(tmp_path):
     run(tmp_path, EXAMPLES / "selection_plots.py", tmp_path)
     shown = re.findall(r"images/(selection_\w+\.png)", prose_of(ROOT / "docs" / "selection.md"))

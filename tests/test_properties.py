@@ -125,6 +125,7 @@ def test_ignored_rows_equal_absent_rows(backend, problem, padding):
     problem.assert_same(Problem(name, X, y, options | {"ignore_index": -100}).score(backend))
 
 
+@pytest.mark.slow
 @QUICK_BACKENDS
 @given(problems(oracle.SCORES, gaps=True))
 def test_omitting_equals_dropping_the_rows(backend, problem):
@@ -151,6 +152,7 @@ def test_per_class_equals_a_call_for_each_class(backend, problem):
     np.testing.assert_allclose(result, np.stack(calls, axis=-2), rtol=1e-9, atol=1e-11)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", SCORES)
 @given(st.data(), st.sampled_from(["csr", "csc", "coo", "bsr", "dok", "lil"]), ANY_ENGINE)
 def test_sparse_equals_dense(name, data, form, engine):

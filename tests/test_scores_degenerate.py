@@ -46,6 +46,7 @@ def test_a_constant_feature_scores_exactly_zero(backend, name, options, weighted
     )
 
 
+@pytest.mark.slow
 @ENGINES
 @pytest.mark.parametrize("form", [np.asarray, np.asfortranarray, sp.csr_array])
 @pytest.mark.parametrize(("n", "repeats"), [(300_001, 1), (3001, 100)])

@@ -73,6 +73,7 @@ def test_a_term_in_every_row_scores_exactly_zero(backend, name, weighted):
     assert backend.score(oracle.function(name), X, y, sample_weight=weights).tolist() == [0]
 
 
+@pytest.mark.slow
 @ENGINES
 @pytest.mark.parametrize("form", [np.asarray, sp.csr_array, sp.csc_array])
 def test_a_term_in_each_of_many_weighted_rows(form, engine):
@@ -103,6 +104,7 @@ def test_a_term_left_with_one_class_has_the_worst_entropy(backend):
     assert backend.score(text.information_gain, X, y, nan_policy="omit").tolist() == [0]
 
 
+@pytest.mark.slow
 def test_any_positive_strength_is_presence(backend):
     X = np.array([1e-30, 0.5, 0, 7, 0], np.float32)
     assert backend.score(text.document_frequency, X, None).tolist() == [3]

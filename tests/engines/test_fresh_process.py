@@ -7,10 +7,14 @@ import sys
 import textwrap
 from pathlib import Path
 
+import pytest
+
 import xfscore
 
 HEAVY = "torch cupy triton numba llvmlite scipy sklearn pandas polars pyarrow dask matplotlib"
 ON_NUMBA = """
+import pytest
+
 import xfscore
 print(xfscore.fscore([1.0, 2, 3, 5, 6, 7], [0, 0, 0, 1, 1, 1], engine="numba").round(9).tolist())
 """
@@ -67,6 +71,7 @@ def test_a_large_call_changes_no_setting_and_works_while_python_exits():
     assert lines == ["True", "True"]
 
 
+@pytest.mark.slow
 def test_an_install_with_nowhere_to_write_still_compiles(tmp_path):
     package = tmp_path / "xfscore"
     source = Path(xfscore.__file__).parent

@@ -64,6 +64,7 @@ IN_BLOCKS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", IN_PLACE | IN_BLOCKS)
 def test_no_form_of_x_is_copied(large, form):
     data, X = large
@@ -73,6 +74,7 @@ def test_no_form_of_x_is_copied(large, form):
     data.check("fscore", np.asarray(xfscore.fscore(converted, y)).reshape(-1))
 
 
+@pytest.mark.slow
 @ENGINES
 @pytest.mark.parametrize("name", KINDS)
 def test_no_option_copies_x(large, name, engine):

@@ -52,6 +52,7 @@ def test_the_cost_of_60000_by_1024(double, monkeypatch, name, classes, skewed):
     assert sum("tiles.py" in wait for wait in cost.waits) <= 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "shape", "classes", "skewed"),
     [
@@ -66,6 +67,7 @@ def test_the_cost_of_any_larger_x(double, monkeypatch, name, shape, classes, ske
     assert len(cost.operations) <= 5000
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "options"),
     [

@@ -63,6 +63,7 @@ def copies(n, d):
     return X.take(picks, axis=1), y, picks
 
 
+@pytest.mark.slow
 @SHAPES
 @pytest.mark.parametrize("name", KINDS)
 @pytest.mark.parametrize("form", FORMS)

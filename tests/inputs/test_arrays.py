@@ -56,6 +56,7 @@ def test_long_rows_of_other_dtypes(dtype):
     data.check("f_classif", xfscore.f_classif(data.array(dtype), data.y))
 
 
+@pytest.mark.slow
 @on(lambda backend: backend.library == "torch")
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
 def test_half_precision_with_subnormals_and_nan(backend, dtype):

@@ -87,6 +87,7 @@ def test_every_scipy_format(form, flavour):
     data.check("fscore", result)
 
 
+@pytest.mark.slow
 @SPARSE
 @COMPRESSED
 @each_value(name=KINDS, size=[(60_001, 50, 3), (503, 6007, 20), (40, 7, 4)])
@@ -114,6 +115,7 @@ def test_a_large_untidy_matrix(form):
     data.check("f_classif", xfscore.f_classif(untidy(data.X, form), data.y))
 
 
+@pytest.mark.slow
 @ENGINES
 @pytest.mark.parametrize(
     ("dtype", "index"),
@@ -134,6 +136,7 @@ def test_dtypes_of_values_and_indices(dtype, index, engine):
     data.check("fscore", xfscore.fscore(X, data.y, engine=engine))
 
 
+@pytest.mark.slow
 @ENGINES
 @pytest.mark.parametrize("dtype", ["bool", "uint8"])
 def test_duplicates_add_up_as_they_do_in_toarray(dtype, engine):
@@ -142,6 +145,7 @@ def test_duplicates_add_up_as_they_do_in_toarray(dtype, engine):
     oracle.assert_exact("fscore", xfscore.fscore(X, B_LABELS, engine=engine), X.toarray(), B_LABELS)
 
 
+@pytest.mark.slow
 @on(lambda backend: backend.library == "torch" and backend.engine != "triton")
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.bool])
 def test_narrow_sparse_tensors(backend, dtype):
@@ -167,6 +171,7 @@ def test_a_matrix_without_entries(backend, form, name):
     oracle.assert_exact(name, result, np.zeros((6, 3)), B_LABELS)
 
 
+@pytest.mark.slow
 @SPARSE
 @COMPRESSED
 def test_constant_and_perfect_columns_are_exact(backend, form):

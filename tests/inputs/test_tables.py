@@ -81,6 +81,7 @@ def test_options_follow_the_blocks_of_a_table(kind, engine, name):
     data.check(name, oracle.function(name)(X, data.y, engine=engine, **options), **options)
 
 
+@pytest.mark.slow
 @KINDS_OF_TABLE
 @pytest.mark.parametrize("repeats", [1, 50_000])
 @pytest.mark.parametrize(

@@ -65,6 +65,7 @@ def test_gradcheck(backend, name, options):
     oracle.assert_exact(name, backend.result(result), X.detach().cpu(), y.cpu(), **options)
 
 
+@pytest.mark.slow
 @on_torch
 @pytest.mark.parametrize(
     ("name", "options"), [FORMS[key] for key in ("fscore", "fisher-signed", "r")]
@@ -99,6 +100,7 @@ def test_many_targets(backend, name):
     assert_near(actual, expected, 1e-10)
 
 
+@pytest.mark.slow
 @on_torch
 @scores
 @pytest.mark.parametrize(
@@ -126,6 +128,7 @@ def test_dtypes_offsets_and_scales(backend, name, n, dtype, scale, offset, toler
     assert_near(actual, expected, tolerance)
 
 
+@pytest.mark.slow
 @on_torch
 @scores
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
@@ -146,6 +149,7 @@ def test_many_blocks_with_everything_left_out(backend, monkeypatch, name, dtype)
     assert_near(actual, gradient(repeated, X.double()), 1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("scale", "offset"), [(1, 2.0**40), (1e-100, 0), (1e100, 0)])
 def test_targets_beyond_float32(scale, offset):
     X, y = data(3000, 64)

@@ -118,6 +118,7 @@ def test_the_kernels_for_a_minibatch_on_the_host(labels, d, layout):
     torch.testing.assert_close(actual, expected, rtol=1e-10, atol=1e-13)
 
 
+@pytest.mark.slow
 def test_the_kernels_bear_an_outlier_as_the_first_row_of_a_large_class():
     X, y = normal(16384, 3), (torch.arange(16384) > 16380).long()
     X[0] = torch.tensor([1e3, 1e8, -1e15])

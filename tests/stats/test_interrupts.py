@@ -65,6 +65,7 @@ def assert_never_torn(before, batch, y):
     return after
 
 
+@pytest.mark.slow
 @ENGINES
 @pytest.mark.parametrize("form", [np.asarray, sp.csr_array])
 @pytest.mark.parametrize("rows", BATCHES.values(), ids=BATCHES)
@@ -122,6 +123,7 @@ def test_a_handler_that_saves_during_an_update_that_does_not_wait(backend, label
     oracle.assert_exact("f_classif", backend.result(stats.f_classif()), X[: len(seen), :1], seen)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rows", BATCHES.values(), ids=BATCHES)
 def test_a_handler_that_saves_and_returns_at_any_line(rows):
     before = xfscore.ClassStats().update(X[FIRST], Y[FIRST])
@@ -141,6 +143,7 @@ def test_a_handler_that_saves_and_returns_at_any_line(rows):
     assert number > 100
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs a timer signal")
 def test_a_signal_during_updates_on_several_threads():
     y = np.arange(300) % 100

@@ -55,6 +55,7 @@ def test_batches_give_the_one_call_result(backend, kind, ordered, edges):
     assert_scores(fed(backend, kind, X[rows], y[rows], list(edges)), X, y, backend)
 
 
+@pytest.mark.slow
 @each_kind
 @settings(max_examples=6)
 @given(

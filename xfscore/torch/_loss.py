@@ -105,7 +105,7 @@ def _eager(request: Request, eps: float, dtype: torch.dtype) -> Tensor:
         if _suits_kernels(minibatch):
             X = request.X.to(dtype).contiguous()
             matrix = view_tensor(X).reshape(minibatch.batch.X.shape)
-            spread = imported("xfscore.torch._loss_kernels").Spread.of(matrix, minibatch.rows)
+            spread = imported("xfscore.torch._loss_kernels").BatchSpread.of(matrix, minibatch.rows)
             if has_finite_sum(spread.within):  # Else the moments name the fault, or propagate it.
                 return _FromSpread.apply(X, spread, eps) if spread.compares else _zero(X, dtype)
         return _FromMoments.apply(*minibatch.moments(), eps, dtype)

@@ -19,7 +19,7 @@ from xfscore._core.rows import Rows, sort_by_class
 from xfscore._engines.numba.compiler import compiled, inlined, reading
 
 
-class Spread(NamedTuple):
+class BatchSpread(NamedTuple):
     """B and W for each feature, and what their gradient needs."""
 
     between: np.ndarray
@@ -35,7 +35,7 @@ class Spread(NamedTuple):
     deviation_sum: np.ndarray
 
     @classmethod
-    def of(cls, X: np.ndarray, rows: Rows) -> "Spread":
+    def of(cls, X: np.ndarray, rows: Rows) -> "BatchSpread":
         """X is contiguous, in float32 or float64. A row with a negative code is left out."""
         order, bounds = sort_by_class(rows.codes, rows.n_classes)
         between, within, centre, deviation_sum = np.zeros((4, X.shape[1]))
@@ -145,7 +145,7 @@ def _backward(dtype: np.dtype) -> Callable[..., None]:
 
 
 def _arguments(dtype: np.dtype) -> tuple[Any, ...]:
-    """The types of X and of the fields of `Spread`."""
+    """The types of X and of the fields of `BatchSpread`."""
     vector, table, indices = types.float64[::1], types.float64[:, ::1], reading(types.int64)
     X = reading(numba.from_dtype(dtype), 2)
     return X, vector, vector, indices, indices, table, vector, vector
