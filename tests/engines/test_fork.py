@@ -64,6 +64,7 @@ xfscore.select(stats.fscore(), k=2)
 """
 
 
+@pytest.mark.slow
 def test_a_fork_in_the_middle_of_an_import():
     assert run(FORKING) == ["numba 0", "scipy.special 0", "True"]
 

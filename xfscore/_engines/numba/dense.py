@@ -19,8 +19,8 @@ from xfscore._engines.numba.simd import LANES
 
 # "class" visits the rows class by class, which suits long rows. "row" reads them as they come,
 # with the sums of all classes staged. "chunk" does so too, but sorts a few hundred rows at a time,
-# which pays where one sort serves many columns.
-Order: TypeAlias = Literal["class", "row", "chunk"]
+# which pays where one sort serves many columns. "narrow" is "row" for a panel of ``LANES``.
+Order: TypeAlias = Literal["class", "row", "narrow", "chunk"]
 
 # Rows of one class that are added in registers before a cell is written, and the limit for
 # its last ones, so that no few are left over.
@@ -124,11 +124,10 @@ def kernel(
     of each, X gives only the stride and the number of the rows, and the panel is ``LANES``.
     """
     # Plain values, which Numba takes as constants.
-    omit, sorts_chunks = variant.omit, order == "chunk"
+    omit, sorts_chunks, is_narrow = variant.omit, order == "chunk", order == "narrow"
     itemsize, column_bytes = stored.itemsize, 8 * variant.n_fields
-    add = cells.adder(
-        dtype, variant, follows_order=order != "row", prefetches_in_order=order == "class"
-    )
+    is_sorted = order in ("class", "chunk")
+    add = cells.adder(dtype, variant, follows_order=is_sorted, prefetches_in_order=order == "class")
 
     def in_class_order(X, starts, codes, weights, target, sums, panel, scratch, indices):  # type: ignore[no-untyped-def]
         if indices[0]:  # An earlier run with this scratch has left an address there.
@@ -164,6 +163,7 @@ def kernel(
                 start = end
 
     def in_row_order(X, starts, codes, weights, target, sums, panel, scratch, indices):  # type: ignore[no-untyped-def]
+        panel = LANES if is_narrow else panel
         n, (classes, d), class_bytes = len(X), sums[-1].shape, panel * column_bytes
         fields, packed = cells.addresses(sums, indices), first_cache_line(scratch)
         staged, columns = packed + PACKED_BYTES, indices[ADDRESSES : ADDRESSES + LANES]
@@ -196,7 +196,7 @@ def kernel(
                     else:
                         code, size = codes[np.uint64(first)], 1
                     if np.uint64(code) < np.uint64(classes):  # Unsigned, -1 is the largest code.
-                        for column in range(0, width, LANES):
+                        for column in range(0, LANES if is_narrow else width, LANES):
                             add(
                                 staged + code * class_bytes + column * column_bytes,
                                 source + column * itemsize, stride, width - column, by_class,
@@ -210,7 +210,7 @@ def kernel(
 
     return compiled(
         in_class_order if order == "class" else in_row_order,
-        (dtype, *map(int, (*variant, sorts_chunks))),
+        (order, dtype, *map(int, variant)),
         reading(from_dtype(stored), 2, "A"),
         reading(types.int64),
         reading(types.int64),

@@ -68,6 +68,7 @@ def _prepare(
     name, X = for_fetch(X)
     panel = LANES if len(starts) else min(whole_lanes(d), PANEL)
     variant = Variant.of(reduction, rows)
+    order = "narrow" if order == "row" and panel == LANES else order
     kernel = dense.kernel(name, X.dtype, variant, order)
     scratch = dense.scratch_for(order, len(X), classes, panel, variant.n_fields)
 
