@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.dataset
 import pytest
 import scipy.sparse
+import scipy.stats
 import torch
 
 import xfscore
@@ -305,6 +306,21 @@ def test_masked_activations_in_any_layout(shape, layout, lead):
     result = xfscore.fisher_score(X, data.y.reshape(shape[:lead]), nan_policy="omit")
     assert result.shape == shape[lead:]
     data.check("fisher_score", result.reshape(-1))
+
+
+@QUICK_BACKENDS
+def test_whole_columns_that_are_copied_keep_their_features(backend):
+    """The rows do not flatten, and the features lie in another order. All fit one load."""
+    shape, rng = (40, 300, 3, 4), np.random.default_rng(0)
+    X, y = stored_as(rng.normal(size=shape), (1, 0, 3, 2)), rng.integers(0, 2, shape[:2])
+    flat, is_one = X.reshape(-1, 12), y.ravel() == 1
+    wins = scipy.stats.mannwhitneyu(flat[is_one], flat[~is_one]).statistic
+    expected = wins / (is_one.sum() * (~is_one).sum())
+    X, y = backend.asarray(X), backend.asarray(y)
+    np.testing.assert_allclose(backend.result(xfscore.auc(X, y)).ravel(), expected, rtol=1e-4)
+    information = backend.result(xfscore.mutual_info(X, y, adjusted=False)).ravel()
+    of_flat = xfscore.mutual_info(flat, is_one, adjusted=False)
+    np.testing.assert_allclose(information, of_flat, atol=1e-6)
 
 
 @pytest.mark.parametrize("layout", ND_LAYOUTS)

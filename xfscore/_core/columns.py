@@ -186,16 +186,17 @@ def _sparse_panels(X: Compressed, ends: np.ndarray, load: slice, width: int) -> 
 
 
 def in_memory(X: Dense) -> Dense:
-    """X with a view, which is a copy if it had none."""
+    """X with a view, which is a copy if it had none. Its columns keep their ``positions``."""
     if X.view is not None:
         return X
     (n, d), view = X.shape, None
     blocks = X.blocks(slice(0, n), slice(0, d), n if X.by_column else max(BLOCK_ENTRIES // d, 1))
     if X.place.xp is not np:
-        return Dense(X.shape, X.place, X.place.xp.concat([block for _, block in blocks]))
+        view = X.place.xp.concat([block for _, block in blocks])
+        return Dense(X.shape, X.place, view, positions=X.positions)
     for rows, block in blocks:
         view = _written(view, rows, joined(block), n)
-    return Dense(X.shape, X.place, view, by_column=X.by_column)
+    return Dense(X.shape, X.place, view, by_column=X.by_column, positions=X.positions)
 
 
 def is_by_column(view: np.ndarray) -> bool:
