@@ -7,11 +7,13 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 import torch
+from sklearn.metrics import mutual_info_score
 
 from tests.backends import DOUBLE, on
 from tests.double import counting
+from tests.samples import ENGINES
 from tests.stats.streams import assert_scores, bits, each_kind, sample, traced_peak
-from xfscore import ClassStats, CountStats, RegressionStats
+from xfscore import BinnedStats, ClassStats, CountStats, RegressionStats
 from xfscore._core.threads import spans
 from xfscore._state import queued
 
@@ -86,6 +88,17 @@ def test_copies_files_and_merges_hold_the_waiting_rows(queue_of_three, kind, tmp
         other = passed_on(stats)
         assert bits(other) == bits(stats)
         assert_scores(other, X, y)
+
+
+@ENGINES
+def test_counts_by_bin_wait_too(queue_of_three, engine):
+    """Their sums have an axis between the classes and the features."""
+    rng = np.random.default_rng(0)
+    X, y = rng.integers(0, 3, (48, 5)).astype(float), rng.integers(0, 3, 48)
+    stats = BinnedStats([0.5, 1.5], engine=engine).update(X[:24], y[:24])
+    assert is_waiting(stats.update(sp.csr_array(X[24:]), y[24:]))
+    expected = [mutual_info_score(column, y) for column in X.T]
+    np.testing.assert_allclose(stats.mutual_info(adjusted=False), expected)
 
 
 def test_the_queue_is_summed_before_the_sums_move(queue_of_three, double):

@@ -111,7 +111,7 @@ def append(queue: Queue | None, X: Compressed, rows: Rows, engine: _engines.Engi
 
 def added_to(reduction: Reduction, sums: Sums, queue: Queue) -> Sums:
     """New sums, with the rows of the queue."""
-    place, (n_slots, d) = place_of(sums.count), sums[-1].shape
+    place, n_slots, d = place_of(sums.count), sums.count.shape[0], sums[-1].shape[-1]
     concat, weights, target = place.xp.concat, None, None
     indptrs, indices, data, rows_of_each = zip(*queue.batches, strict=True)
     if any(rows.weights is not None for rows in rows_of_each):
