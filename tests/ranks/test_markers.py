@@ -178,6 +178,12 @@ def test_bad_input():
     assert last.iloc[2:].isna().all()
 
 
+@ENGINES
+def test_two_infinite_means_have_no_fold_change(engine):
+    table = xfscore.markers(X + 1000, Y, log1p=True, nan_policy="propagate", engine=engine)
+    assert table.log2_fold_change.isna().all()
+
+
 def test_the_progress_bar(capsys):
     xfscore.markers(X, Y)
     assert capsys.readouterr().err == ""

@@ -193,7 +193,8 @@ def _fields(contrast: Contrast, sums: _MarkerSums) -> tuple[Array, ...]:
     mean, base = means(sums.linear_total)
     change = xp.log2(safe_denominator(mean)) - xp.log2(safe_denominator(base))
     change = xp.where(mean == 0, -xp.inf, xp.where(base == 0, xp.inf, change))
-    change = xp.where((mean >= 0) & (base >= 0), xp.where(mean == base, 0.0, change), xp.nan)
+    change = xp.where((mean == 0) & (base == 0), 0.0, change)
+    change = xp.where((mean >= 0) & (base >= 0), change, xp.nan)
     is_unbounded = xp.any(~xp.isfinite(sums.total + sums.linear_total), axis=0)
     flags = xp.astype(is_unbounded, mean.dtype)
     return pair.auc(), *pair.test(), *means(sums.total), *present, change, flags
