@@ -137,6 +137,8 @@ def test_products_and_passes_are_accurate(backend, offset):
         lambda X: X.reshape(40, 6, 40),
         lambda X: X * 1e-100,
         partial(da.from_array, chunks=(20, 120)),
+        lambda X: da.from_array(X, chunks=(20, 120)).map_blocks(scipy.sparse.csr_matrix),
+        lambda X: da.from_array(X, chunks=(20, 120)).map_blocks(scipy.sparse.csc_array),
     ],
 )
 def test_containers_and_offsets(convert):
@@ -145,6 +147,34 @@ def test_containers_and_offsets(convert):
     assert mrmr(convert(X + 2.0**40 * (np.arange(240) % 3 == 0)), y, 6).tolist() == expected(
         X, y, 6
     )
+
+
+@pytest.mark.parametrize("convert", [np.asarray, da.from_array])
+@pytest.mark.parametrize("tokens", [2, 3])
+def test_many_targets_for_each_position(convert, tokens):
+    """With as many tokens as targets, the scores have the shape of one item of X."""
+    X, y = sample(4, n=60, d=12, factors=2)
+    Y = np.column_stack([y, X[:, 5] > 0])
+    relevance = [f_classif(X, target)[0] for target in Y.T]
+    picks = plain_mrmr(relevance, np.corrcoef(X.T), 4)
+    score_func = partial(PORTABLE, per_target=True)
+    assert mrmr(X, Y, 4, score_func=lambda X, y: score_func(X, y)).tolist() == picks
+    X, Y = convert(X.reshape(-1, tokens, 12)), convert(Y.reshape(-1, tokens, 2))
+    options = {"sample_weight": np.ones(X.shape[:2]), "ignore_index": -100}
+    assert mrmr(X, Y, 4, score_func=score_func).tolist() == picks
+    assert mrmr(X, Y, 4, score_func=score_func, **options).tolist() == picks
+
+
+@pytest.mark.parametrize("convert", [np.asarray, da.from_array, pd.DataFrame])
+def test_labels_or_weights_in_a_column_beside_dask(convert):
+    X, y = sample(5, n=40, d=12, factors=2)
+    lazy, weights = da.from_array(X.reshape(40, 3, 4)), np.arange(40) % 3 + 1
+    assert mrmr(lazy, convert(y[:, None]), 4, score_func=PORTABLE).tolist() == expected(X, y, 4)
+    copies = expected(X[5:].repeat(weights[5:], axis=0), y[5:].repeat(weights[5:]), 4)
+    y[:5] = -100
+    for labels, counts in (convert(y[:, None]), weights), (y, convert(weights[:, None])):
+        picks = mrmr(lazy, labels, 4, score_func=PORTABLE, sample_weight=counts, ignore_index=-100)
+        assert picks.tolist() == copies
 
 
 @pytest.mark.parametrize("convert", [np.asarray, scipy.sparse.csr_array, da.from_array])

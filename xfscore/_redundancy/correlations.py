@@ -14,7 +14,7 @@ from xfscore._core.arrays import HOST, Array, to_host
 from xfscore._core.compressed import canonical, look_up
 from xfscore._core.gather import gather_columns
 from xfscore._core.matrix import Compressed, Dense
-from xfscore._inputs import annotated, labels, lazy, targets, vectors
+from xfscore._inputs import annotated, labels, lazy, tables, targets, vectors
 from xfscore._inputs.sparse import is_sparse
 from xfscore._reductions.comoments import ComomentReduction
 from xfscore._redundancy.products import Products
@@ -40,9 +40,11 @@ class Correlations:
         self._X = X.tocsr() if is_other_format and hasattr(X, "tocsr") and X.ndim == 2 else X
         self._matrix: Dense | Compressed | None = None
         if lazy.is_lazy(X):
-            row_axes = max(min(np.ndim(y), X.ndim - 1), 1)
+            # The number of rows may be unknown, and the score has compared it.
+            y_shape = None if y is None else (1, *np.shape(y)[1:])
+            row_axes = _inputs.leading_axes((1, *X.shape[1:]), y_shape)
             self.feature_shape = tuple(X.shape[row_axes:]) or (1,)
-            self._weights = _lazy_weights(y, weights, ignored)
+            self._weights = _lazy_weights(y, weights, ignored, row_axes)
         else:
             batch = _inputs.read(self._X, y, weights, False)
             self.feature_shape = batch.features.shape
@@ -93,12 +95,22 @@ class Correlations:
         if matrix is None:
             if lazy.is_frame(X):
                 return X[X.columns[feature]]
-            return X[(..., *map(int, np.unravel_index(feature, self.feature_shape)))]
+            column = X[(..., *map(int, np.unravel_index(feature, self.feature_shape)))]
+            meta = np.empty((0,) * column.ndim, column.dtype)
+            return column.map_blocks(_densified, column.ndim, meta=meta)
         place, index = matrix.place, np.array([feature])
         with place.computing():
             if isinstance(matrix, Dense):
                 return gather_columns(matrix, index)[:, 0]
             return look_up(matrix, place.arange(matrix.shape[0]), place.put(index, place.index))
+
+
+def _densified(chunk: Any, ndim: int) -> Any:
+    """A chunk of a column. That of a sparse matrix has kept its second axis."""
+    if not is_sparse(chunk):
+        return chunk
+    values = chunk.toarray() if hasattr(chunk, "toarray") else chunk.todense()
+    return values.reshape(values.shape[:ndim])
 
 
 def _kernel(X: Dense) -> Any:
@@ -118,10 +130,11 @@ def _weights(batch: _inputs.Batch, ignored: Any) -> Array | None:
     return counts if batch.weights is None else counts * batch.weights
 
 
-def _lazy_weights(y: Any, weights: Any, ignored: Any) -> Any:
+def _lazy_weights(y: Any, weights: Any, ignored: Any, row_axes: int) -> Any:
     """`_weights` for a Dask X. A lazy y is not computed apart from it."""
     if ignored is None:
         return weights
+    y, weights = _by_row(y, row_axes), _by_row(weights, row_axes)
     if lazy.is_frame(y):
         counts = y.notnull() if labels.is_null(ignored) else y != ignored
     elif lazy.is_array(y):
@@ -132,3 +145,12 @@ def _lazy_weights(y: Any, weights: Any, ignored: Any) -> Any:
             factors = labels.factors(vectors.flat(y), HOST, ignored, None)
         counts = factors.codes([0] * len(factors.classes), HOST).reshape(y.shape) >= 0
     return counts if weights is None else counts * weights
+
+
+def _by_row(values: Any, row_axes: int) -> Any:
+    """y or the weights without a last axis of length 1, which would broadcast in a product."""
+    if np.ndim(values) <= row_axes:
+        return values
+    if lazy.is_frame(values) or tables.is_pandas(values):
+        return values[values.columns[0]]
+    return values[..., 0] if lazy.is_array(values) else to_host(values)[..., 0]

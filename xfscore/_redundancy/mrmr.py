@@ -8,6 +8,8 @@ from typing import Any, Literal
 import numpy as np
 
 from xfscore._core.arrays import Array, place_of, to_host, untraced
+from xfscore._inputs import lazy
+from xfscore._inputs.many_targets import lists_targets
 from xfscore._redundancy.correlations import Correlations
 from xfscore._redundancy.greedy import pick_features
 from xfscore._scores.anova import f_classif
@@ -89,6 +91,14 @@ def check_settings(k: Any, max_correlation: Any) -> None:
         raise ValueError(f"max_correlation={max_correlation!r} must be a number from 0 to 1.")
 
 
+def _one_target(y: Any) -> Any:
+    """A stand-in for one of y's targets; None if the rows have a single axis."""
+    shape = np.shape(y)
+    if len(shape) <= 2:
+        return None
+    return y[..., 0] if lazy.is_array(y) else np.broadcast_to(0, shape[:-1])
+
+
 def order_of_picks(
     X: Any,
     y: Any,
@@ -99,10 +109,12 @@ def order_of_picks(
     options: dict[str, Any],
 ) -> np.ndarray:
     """`mrmr` on the host, given the scores that ``score_func(X, y, **options)`` has returned."""
-    found = record, keywords, _ = look_up(score_func)
-    # A row that one target ignores may count for another.
-    has_many_targets = keywords.get("per_target") or found.takes_as_label_matrix(X, y)
-    correlations = Correlations(X, None if has_many_targets else y, keywords | options)
+    record, keywords, _ = look_up(score_func)
+    options = keywords | options
+    if options.get("per_target") or lists_targets(X, y):
+        # A row that one target ignores may count for another. So y only tells the axes of the rows.
+        y, options["ignore_index"] = _one_target(y), None
+    correlations = Correlations(X, y, options)
     shape = correlations.feature_shape
     if tuple(scores.shape[-len(shape) :]) != shape:
         raise ValueError(
