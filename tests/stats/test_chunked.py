@@ -11,6 +11,7 @@ import pandas as pd
 import polars as pl
 import pytest
 import scipy.sparse
+import scipy.stats
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
@@ -361,3 +362,18 @@ def test_on_a_cluster_of_two_processes(client, tmp_path):
     reads = [line.split(" ", 1) for line in (tmp_path / "reads").read_text().splitlines()]
     assert {int(pid) for pid, _ in reads} == set(client.run(os.getpid).values())
     assert list(Counter(block for _, block in reads).values()) == [3] * 24
+
+
+@pytest.mark.parametrize("convert", [np.asarray, da.from_array])
+@pytest.mark.parametrize("score", [xfscore.f_classif, xfscore.kruskal])
+def test_labels_in_a_column_beside_chunks_one_channel_wide(score, convert):
+    rng = np.random.default_rng(0)
+    X, Y, weights = rng.normal(size=(24, 2, 3)), rng.integers(0, 2, (24, 1, 2)), np.arange(24) % 3
+    lazy, options = da.from_array(X, chunks=(12, 1, 3)), {"engine": "portable"}
+    peer = scipy.stats.f_oneway if score is xfscore.f_classif else scipy.stats.kruskal
+    copies = X.repeat(weights, axis=0)
+    expected = [peer(copies[y == 0], copies[y == 1])[0] for y in Y[:, 0].repeat(weights, axis=0).T]
+    one = score(lazy, convert(Y[..., 0]), sample_weight=weights, **options)
+    np.testing.assert_allclose(one.statistic, expected[0])
+    both = score(lazy, convert(Y), sample_weight=weights, per_target=True, **options)
+    np.testing.assert_allclose(both.statistic, expected)

@@ -269,7 +269,12 @@ def described(
     shapes = lazy.Paired(*(_stand_in(values, None if is_counted else 1) for values in data))
     batch = settings.read_batch(*shapes)
     y_shape = None if y is None else tuple(shapes.y.shape)[: -1 if settings.per_target else None]
-    return data, batch, leading_axes(shapes.X.shape, y_shape)
+    row_axes = leading_axes(shapes.X.shape, y_shape)
+    if y_shape is not None and len(y_shape) > row_axes:
+        # A y of shape (n, 1) would pair with two axes of a chunk that has the shape (n, 1, ...).
+        is_flattened = not (settings.per_target or lazy.is_array(data.y))
+        data = data._replace(y=vectors.flat(data.y) if is_flattened else data.y[:, 0])
+    return data, batch, row_axes
 
 
 def reduce(
