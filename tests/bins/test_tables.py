@@ -17,6 +17,7 @@ import scipy.stats
 import torch
 from matplotlib.figure import Figure
 from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.metrics import mutual_info_score
 
 import xfscore
 import xfscore.plot
@@ -301,3 +302,15 @@ def test_layers(continuous):
     scores = score_layers(model, batches, ["0"], score_func=xfscore.mutual_info)
     wanted = exact.exact("mutual_info", X.relu().numpy(), y.numpy(), continuous=continuous)
     exact.assert_exact(scores["0"], wanted)
+
+
+@pytest.mark.parametrize("n", [60, 50_000])
+def test_masked_integers_that_floats_would_round(n):
+    rng = np.random.default_rng(0)
+    y, mask = np.arange(n) % 2, rng.random((n, 4, 3)) < 0.1
+    small = rng.integers(0, 3, mask.shape) + y[:, None, None] * np.arange(12).reshape(4, 3) % 5
+    X = np.ma.array(small + 2**60 * (np.arange(3) > 0), mask=mask).transpose(0, 2, 1)
+    columns = np.ma.array(small, mask=mask).transpose(0, 2, 1).reshape(n, -1).T
+    expected = [mutual_info_score(x.compressed(), y[~x.mask]) for x in columns]
+    found = xfscore.mutual_info(X, y, adjusted=False, nan_policy="omit", engine="portable")
+    np.testing.assert_allclose(found.ravel(), expected, atol=1e-12)

@@ -13,7 +13,10 @@ import numpy as np
 
 from xfscore import _inputs
 from xfscore._core.arrays import to_host
-from xfscore._core.matrix import Compressed, Dense, as_column
+from xfscore._core.columns import unrounded
+from xfscore._core.gather import gather_columns
+from xfscore._core.matrix import BLOCK_ENTRIES, Compressed, Dense, as_column
+from xfscore._core.threads import spans
 from xfscore._inputs import Batch, Features, annotated, any_column, arrow_frames, columnar, tables
 from xfscore._inputs.any_column import Kind
 
@@ -45,11 +48,32 @@ def read(X: Any, y: Any, sample_weight: Any, read_batch: ReadBatch) -> tuple[Bat
     found = _columns(X)
     if found is None:
         batch = read_batch(X, y, sample_weight)
+        if isinstance(batch.X, Dense) and _masks_huge_integers(X):
+            return batch, _unrounded_parts(batch.X)
         loaded = Loaded(batch.X, "boolean" if _holds_booleans(batch.X) else "number")
         return batch, [Part(np.arange(batch.X.shape[1]), lambda: loaded)]
     _, y, sample_weight, _ = annotated.unwrap(X, y, sample_weight)
     batch = read_batch(np.broadcast_to(0.0, (found.n, len(found.plain))), y, sample_weight)
     return batch._replace(features=found.features), list(_parts(found))
+
+
+def _masks_huge_integers(X: Any) -> bool:
+    """Whether X is masked, and so read as floats, which may round its entries."""
+    if not (isinstance(X, np.ndarray) and hasattr(X, "mask") and X.dtype.kind in "iu"):
+        return False
+    values = np.asarray(X)
+    return X.itemsize == 8 and max(-int(values.min(initial=0)), values.max(initial=0)) >= 2**53
+
+
+def _unrounded_parts(X: Dense) -> list[Part]:
+    def load(span: slice) -> Loaded:
+        values = gather_columns(X, np.arange(span.start, span.stop))
+        return Loaded(unrounded(X, span, Dense(values.shape, X.place, values)), "number")
+
+    # Each load may read all of X, so they are few.
+    n, d = X.shape
+    cuts = spans(d, max(BLOCK_ENTRIES // n, d // 16, 1))
+    return [Part(np.arange(span.start, span.stop), partial(load, span)) for span in cuts]
 
 
 def _holds_booleans(X: Dense | Compressed) -> bool:
