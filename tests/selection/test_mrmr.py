@@ -137,7 +137,7 @@ def test_products_and_passes_are_accurate(backend, offset):
         lambda X: X.reshape(40, 6, 40),
         lambda X: X * 1e-100,
         partial(da.from_array, chunks=(20, 120)),
-        lambda X: da.from_array(X, chunks=(20, 120)).map_blocks(scipy.sparse.csr_matrix),
+        lambda X: da.from_array(X, chunks=(20, 120)).map_blocks(scipy.sparse.coo_matrix),
         lambda X: da.from_array(X, chunks=(20, 120)).map_blocks(scipy.sparse.csc_array),
     ],
 )
@@ -165,7 +165,7 @@ def test_many_targets_for_each_position(convert, tokens):
     assert mrmr(X, Y, 4, score_func=score_func, **options).tolist() == picks
 
 
-@pytest.mark.parametrize("convert", [np.asarray, da.from_array, pd.DataFrame])
+@pytest.mark.parametrize("convert", [np.asarray, da.from_array, pd.DataFrame, torch.tensor])
 def test_labels_or_weights_in_a_column_beside_dask(convert):
     X, y = sample(5, n=40, d=12, factors=2)
     lazy, weights = da.from_array(X.reshape(40, 3, 4)), np.arange(40) % 3 + 1

@@ -377,3 +377,11 @@ def test_labels_in_a_column_beside_chunks_one_channel_wide(score, convert):
     np.testing.assert_allclose(one.statistic, expected[0])
     both = score(lazy, convert(Y), sample_weight=weights, per_target=True, **options)
     np.testing.assert_allclose(both.statistic, expected)
+
+
+def test_coo_chunks_that_are_cut_into_columns(monkeypatch):
+    monkeypatch.setattr("xfscore._state.dask_columns.TASK_ENTRIES", 48)
+    X, y = np.random.default_rng(0).poisson(1.0, (24, 6)), np.arange(24) % 2
+    lazy = da.from_array(X, chunks=(12, 6)).map_blocks(scipy.sparse.coo_matrix)
+    expected = scipy.stats.kruskal(X[y == 0], X[y == 1]).statistic
+    np.testing.assert_allclose(xfscore.kruskal(lazy, y, engine="portable").statistic, expected)

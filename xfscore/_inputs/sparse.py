@@ -25,6 +25,12 @@ def _is_pydata(X: Any) -> bool:
     return isinstance(X, getattr(sys.modules.get("sparse"), "SparseArray", ()))
 
 
+def sliceable(X: Any) -> Any:
+    """X as it is, or as CSR if it is a sparse matrix whose format may take no slices."""
+    has_formats = is_sparse(X) and not (is_tensor(X) or _is_pydata(X))
+    return X.tocsr() if has_formats and X.ndim == 2 and X.format not in ("csr", "csc") else X
+
+
 def read(X: Any, lead: int, on_host: bool = False) -> Compressed:
     """X as a matrix whose rows are its first ``lead`` axes; ``on_host`` views a tensor as NumPy."""
     shape = prod(X.shape[:lead]), prod(X.shape[lead:])

@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 
 from xfscore import _engines, _inputs
-from xfscore._core.arrays import HOST, Array, to_host
+from xfscore._core.arrays import HOST, Array, is_tensor, to_host
 from xfscore._core.compressed import canonical, look_up
 from xfscore._core.gather import gather_columns
 from xfscore._core.matrix import Compressed, Dense
 from xfscore._inputs import annotated, labels, lazy, tables, targets, vectors
-from xfscore._inputs.sparse import is_sparse
+from xfscore._inputs.sparse import is_sparse, sliceable
 from xfscore._reductions.comoments import ComomentReduction
 from xfscore._redundancy.products import Products
 from xfscore._scores.regression import r_regression
@@ -95,6 +95,7 @@ class Correlations:
         if matrix is None:
             if lazy.is_frame(X):
                 return X[X.columns[feature]]
+            X = X.map_blocks(sliceable, meta=np.empty((0,) * X.ndim, X.dtype))
             column = X[(..., *map(int, np.unravel_index(feature, self.feature_shape)))]
             meta = np.empty((0,) * column.ndim, column.dtype)
             return column.map_blocks(_densified, column.ndim, meta=meta)
@@ -135,6 +136,7 @@ def _lazy_weights(y: Any, weights: Any, ignored: Any, row_axes: int) -> Any:
     if ignored is None:
         return weights
     y, weights = _by_row(y, row_axes), _by_row(weights, row_axes)
+    weights = to_host(weights) if is_tensor(weights) else weights
     if lazy.is_frame(y):
         counts = y.notnull() if labels.is_null(ignored) else y != ignored
     elif lazy.is_array(y):

@@ -128,7 +128,7 @@ def _whole(values: Any) -> Any:
 @dask.delayed
 def _cut(block: Any, axis: int, span: slice) -> Any:
     """Some columns of a block, copied so that the block can be freed."""
-    by_position = block.iloc if tables.is_pandas(block) else block
+    by_position = block.iloc if tables.is_pandas(block) else sparse.sliceable(block)
     part = by_position[(slice(None),) * axis + (span,)]
     return part.copy() if hasattr(part, "copy") else part
 
