@@ -220,9 +220,10 @@ def _merged(state: State, sums: Sums, slots: list[int]) -> Sums:
     at = place.put(np.array(slots), place.index)
 
     def of_panel(panel: slice) -> Sums:
-        own = _resized(reduction, take_columns(earlier, panel), n_slots)
-        both = reduction.merge(take_classes(own, at), take_columns(sums, panel))
-        return _put_classes(at, both, own)
+        # Copied twice, so that a device does not hold the copy while it merges.
+        resized = partial(_resized, reduction, take_columns(earlier, panel), n_slots)
+        both = reduction.merge(take_classes(resized(), at), take_columns(sums, panel))
+        return _put_classes(at, both, resized())
 
     larger = earlier if len(slots) < earlier.count.shape[0] else sums
     return map_sums(of_panel, panels_of(larger), place)
