@@ -45,8 +45,8 @@ def reject_continuous_y(classes: list[Any], tally: Tally) -> None:
         n = _rows_to_judge(tally)
         raise ValueError(
             f"y looks continuous: it has {len(classes)} distinct numbers in {n:g} rows. For a "
-            "continuous target, use f_regression. If they are classes, pass y as a categorical, "
-            "or pass classes=."
+            "continuous target, use f_regression or spearman. If they are classes, pass y as a "
+            "categorical, or pass classes=."
         )
 
 
