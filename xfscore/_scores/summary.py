@@ -88,7 +88,7 @@ class Summary:
         self._reference = position
 
     def expect_spread(self, equal_votes: bool) -> None:
-        """Lets the formula be given the `Spread` in place of the moments, if that is quicker.
+        """Gives the next formula the `Spread` in place of the moments, if that is quicker.
 
         Only the moments can say what is wrong with an X whose spread is not ordinary.
         """
@@ -111,8 +111,9 @@ class Summary:
         A device is waited for once, for those arrays and the checks together, if the sums are one
         panel and have no fault. Where NaN is omitted, ``count`` is that of some features only.
         """
-        if self._spread is not None:
-            values, self._count = formula(self._spread), self._spread.count
+        spread, self._spread = self._spread, None
+        if spread is not None:
+            values, self._count = formula(spread), spread.count
         elif len(self.panels) > 1 or self.place.xp is np or not self.reduction.screened:
             values = self._evaluate_panels(formula, self.sums_of)
         else:
