@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 import xfscore
 from tests.backends import on
 from tests.oracle import assert_close, assert_exact, two_pass
-from tests.samples import sample, weights_for
+from tests.samples import ENGINES, sample, weights_for
 from tests.targets.cases import N, concepts, continuous, features, label_sets
 
 with_products = on(lambda backend: backend.has_float64 and backend.library != "strict")
@@ -146,3 +146,17 @@ def test_continuous_targets_do_not_depend_on_the_threads(order):
     finally:
         xfscore.set_num_threads(None)
     np.testing.assert_array_equal(*results)
+
+
+@ENGINES
+@pytest.mark.parametrize("convert", [np.asarray, sp.csr_array])
+@pytest.mark.parametrize("n_targets", [3, 13])
+def test_targets_of_few_rows_that_are_summed_again_together(engine, convert, n_targets):
+    """All but the first skip the row of NaN, which has spoilt their products with X."""
+    rng = np.random.default_rng(0)
+    X, Y = rng.normal(size=(20, 2)), rng.normal(size=(20, n_targets)) + np.arange(n_targets) / 2
+    X[0], Y[0, 1:] = np.nan, -100
+    options = {"ignore_index": -100, "nan_policy": "propagate", "engine": engine}
+    r = xfscore.r_regression(convert(X), Y, per_target=True, **options)
+    assert np.isnan(r[0]).all()
+    np.testing.assert_allclose(r[1:], np.corrcoef(Y[1:, 1:].T, X[1:].T)[:-2, -2:], atol=1e-12)

@@ -75,7 +75,9 @@ class ComomentReduction(ShiftedReduction):
         fields = xp.broadcast_arrays(*of_x, *of_y, sum_of_products(y_z, wz))
         return Comoments(tiles.total_weight(), *fields)
 
-    def sum_products(self, members: Array, count: Array, x: Array, rows: Rows) -> Comoments:
+    def sum_products(self, members: Array, count: Array, x: Array, rows: Rows) -> Comoments | None:
+        if rows.n_classes > 1:  # As when cells are summed again. Each needs its own shift of y.
+            return None
         target: Array = rows.target
         y_shift = (members @ target / count)[0, 0]
         y_z = target - y_shift
@@ -100,7 +102,8 @@ class ComomentReduction(ShiftedReduction):
         """The moments of y are those of all rows, less those of the rows that a feature omits."""
         target: Array = rows.target
         y = kernels.reduce_dense(MomentReduction(), as_column(target), rows._replace(target=None))
-        centred = rows._replace(target=target - y.shift[0, 0])
+        y_shift = y.shift[0, 0] if rows.n_classes == 1 else y.shift[:, 0][rows.codes]
+        centred = rows._replace(target=target - y_shift)
         sums = kernels.sum_entries(self, X, centred, compensated)
         sums = sums._replace(
             y_shift=sums.y_shift + y.shift,
