@@ -8,6 +8,7 @@ import pytest
 import scipy.sparse as sp
 from hypothesis import given
 from hypothesis import strategies as st
+from sklearn.feature_selection import f_classif, f_regression
 
 import xfscore
 from tests.backends import on
@@ -160,3 +161,20 @@ def test_targets_of_few_rows_that_are_summed_again_together(engine, convert, n_t
     r = xfscore.r_regression(convert(X), Y, per_target=True, **options)
     assert np.isnan(r[0]).all()
     np.testing.assert_allclose(r[1:], np.corrcoef(Y[1:, 1:].T, X[1:].T)[:-2, -2:], atol=1e-12)
+
+
+@pytest.mark.parametrize("continuous_y", [False, True])
+def test_nan_spares_a_target_that_has_no_rows_in_a_block(continuous_y, monkeypatch):
+    """The first target skips the last block, which holds NaN. Masked X is read in blocks."""
+    monkeypatch.setattr("xfscore._inputs.dense._SMALL_ENTRIES", 0)
+    monkeypatch.setattr("xfscore._reductions.many._BLOCK_ENTRIES", 30)
+    rng = np.random.default_rng(0)
+    X, Y = rng.normal(size=(40, 3)), rng.integers(0, 3, (40, 2))
+    X[-1, 0], Y[30:, 0] = np.nan, -100
+    score, peer = (
+        (xfscore.f_regression, f_regression) if continuous_y else (xfscore.f_classif, f_classif)
+    )
+    options = {"ignore_index": -100, "nan_policy": "propagate", "engine": "portable"}
+    F, _ = score(np.ma.masked_invalid(X), Y, per_target=True, **options)
+    np.testing.assert_allclose(F[0], peer(X[:30], Y[:30, 0])[0])
+    assert np.isnan(F[1]).tolist() == [True, False, False]

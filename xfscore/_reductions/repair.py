@@ -40,7 +40,7 @@ def repair(
         by_column = X.to_scipy()[:, needed].tocsc()
 
     for group in _groups(rows, classes):
-        columns = np.flatnonzero(np.any([flagged[c] for c in group], axis=0))
+        columns = np.flatnonzero(np.any([flagged.pop(c) for c in group], axis=0))
         picks, own_rows = _rows_of(rows, group)
         if isinstance(X, Dense):
             # Whole rows are quicker to gather than many of their entries.
@@ -56,6 +56,10 @@ def repair(
                 field[cells] = getattr(exact, name)
             else:
                 field[cells[0][:, 0]] = exact.count
+    if flagged:  # The classes that are left have no rows in this part of X.
+        empty = place.put(np.array([*flagged]), place.index)
+        for field in sums:
+            field[empty] = 0
 
 
 def _groups(rows: ManyRows, classes: np.ndarray) -> Iterator[dict[int, np.ndarray]]:
