@@ -30,6 +30,12 @@ CACHE_LINE = 64
 
 
 @inlined
+def first_cache_line(scratch: Array) -> Any:
+    """The first aligned address in a scratch array, which has ``CACHE_LINE`` bytes to spare."""
+    return (np.int64(scratch.ctypes.data) + CACHE_LINE - 1) & -CACHE_LINE
+
+
+@inlined
 def weight_of_many_rows(weights: Array) -> Any:
     """The weight of ``MANY_ROWS`` rows, judged by the largest of the first weights."""
     largest = 0.0

@@ -13,7 +13,7 @@ from numba import from_dtype, types
 from xfscore._core.arrays import Array
 from xfscore._engines.numba import cells, simd
 from xfscore._engines.numba.arguments import Variant
-from xfscore._engines.numba.cells import CACHE_LINE
+from xfscore._engines.numba.cells import CACHE_LINE, first_cache_line
 from xfscore._engines.numba.compiler import compiled, inlined, reading
 from xfscore._engines.numba.simd import LANES
 
@@ -80,11 +80,6 @@ def _pack(
         for lane in range(LANES):
             target = packed + ((row - top) * LANES + lane) * itemsize
             simd.copy_value(columns[lane] + row * row_stride, target, dtype)
-
-
-@inlined
-def first_cache_line(scratch: Array) -> Any:
-    return (np.int64(scratch.ctypes.data) + CACHE_LINE - 1) & -CACHE_LINE
 
 
 @inlined

@@ -16,6 +16,7 @@ from xfscore._core.matrix import Dense
 from xfscore._core.threads import get_num_threads, run_all, spans
 from xfscore._engines.numba import simd
 from xfscore._engines.numba.arguments import TASK_ENTRIES, for_fetch
+from xfscore._engines.numba.cells import CACHE_LINE, first_cache_line
 from xfscore._engines.numba.compiler import compiled, reading
 from xfscore._engines.numba.simd import LANES, VECTOR_BYTES, load, multiply_add, splat, store, where
 
@@ -87,7 +88,7 @@ def _adder(
 
     def add_members(X, shift, weights, ends, listed, cells, scratch):  # type: ignore[no-untyped-def]
         (n, d), stride, zero = X.shape, X.strides[0], splat(0.0)
-        tile, cell = (np.int64(scratch.ctypes.data) + 63) & -64, np.int64(cells.ctypes.data)
+        tile, cell = first_cache_line(scratch), np.int64(cells.ctypes.data)
         for left in range(0, d, LANES):
             source = np.int64(X.ctypes.data) + left * itemsize
             origin = simd.fetch(np.int64(shift.ctypes.data) + 8 * left, d - left, "float64")
@@ -155,7 +156,7 @@ def sum_members(X: Dense, rows: ManyRows, shift: np.ndarray, counting: bool) -> 
     height = TILE_BYTES // VECTOR_BYTES
     per_row = 1 + (rows.codes.nnz // n if rows.is_sparse else rows.n_targets)
     tasks = min(4 * get_num_threads(), n * d * per_row // TASK_ENTRIES or 1)
-    width = min(-(-d // (tasks * LANES)) * LANES, _MOST_COLUMNS)
+    width = min(simd.whole_lanes(-(-d // tasks)), _MOST_COLUMNS)
 
     for wave in spans(n, max(_LISTED // (per_row * height), 1) * height):
         tiles = spans(wave.stop, height, wave.start)
@@ -163,7 +164,7 @@ def sum_members(X: Dense, rows: ManyRows, shift: np.ndarray, counting: bool) -> 
         count += sum(own[3] for own in lists)
 
         def add_panel(panel: slice, tiles: list[slice] = tiles, lists: list[Any] = lists) -> None:
-            scratch = np.empty(min(n, height) * VECTOR_BYTES + 64, np.uint8)
+            scratch = np.empty(min(n, height) * VECTOR_BYTES + CACHE_LINE, np.uint8)
             for tile, own in zip(tiles, lists, strict=True):
                 block = view[tile, panel]
                 block = block if block.strides[1] == block.itemsize else block.copy()

@@ -17,6 +17,7 @@ from xfscore._core.matrix import Dense, joined
 from xfscore._core.threads import get_num_threads, run_all, spans
 from xfscore._engines.numba import simd
 from xfscore._engines.numba.arguments import TASK_ENTRIES, for_fetch
+from xfscore._engines.numba.cells import CACHE_LINE, first_cache_line
 from xfscore._engines.numba.compiler import compiled, reading
 from xfscore._engines.numba.simd import LANES, VECTOR_BYTES, load, multiply_add, splat, store
 
@@ -41,7 +42,7 @@ def _kernel(dtype: str, stored: np.dtype[Any]) -> Callable[..., None]:
 
     def add_products(X, shift, weights, left, cells, scratch):  # type: ignore[no-untyped-def]
         (n, d), stride, zero = X.shape, X.strides[0], splat(0.0)
-        tile = (np.int64(scratch.ctypes.data) + 63) & -64
+        tile = first_cache_line(scratch)
         for top in range(0, n, HEIGHT):
             height, cell = min(HEIGHT, n - top), np.int64(cells.ctypes.data)
             for first in range(0, d, LANES):
@@ -97,7 +98,7 @@ def sum_products(
 
     def run(task: tuple[int, slice]) -> None:
         part, panel = task
-        scratch = np.empty(HEIGHT * VECTOR_BYTES + 64, np.uint8)
+        scratch = np.empty(HEIGHT * VECTOR_BYTES + CACHE_LINE, np.uint8)
         for span in spans(parts[part].stop, height, parts[part].start):
             factors = np.zeros((span.stop - span.start, padded))
             factors[:, :m] = left(span)
@@ -123,7 +124,7 @@ def _tasks(X: Dense, worthwhile: int) -> tuple[list[slice], list[slice]]:
     if X.by_column and X.divisible:
         n_parts = max(min(n_tasks, n // _TALL), 1)
         n_panels = ceil(min(worthwhile, get_num_threads()) / n_parts) or 1
-        panels = spans(d, LANES * ceil(d / (LANES * n_panels)))
+        panels = spans(d, simd.whole_lanes(ceil(d / n_panels)))
     else:
         panels = spans(d, _TASK_COLUMNS if X.divisible else d)
         n_parts = max(n_tasks // len(panels), 1)

@@ -70,7 +70,7 @@ def _kernel(dtype: str, stored: np.dtype[Any]) -> Callable[..., None]:
     add = cells.adder(dtype, plain, follows_order=True, prefetches_in_order=True)
 
     def sum_classes(X, by_class, bounds, shares, votes, out, scratch):  # type: ignore[no-untyped-def]
-        d, stride, staged = X.shape[1], X.strides[0], dense.first_cache_line(scratch)
+        d, stride, staged = X.shape[1], X.strides[0], cells.first_cache_line(scratch)
         unused, many_rows = shares[0], splat(cells.MANY_ROWS)
         for left in range(0, d, PANEL):
             width = min(PANEL, d - left)
