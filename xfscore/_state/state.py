@@ -215,9 +215,9 @@ def _merged(state: State, sums: Sums, slots: list[int]) -> Sums:
     """The state's sums, merged with further ones at some slots. Temporaries are a panel's size."""
     reduction, place = state.settings.reduction, place_of(sums.count)
     (earlier, sums), n_slots = alike(reduction, state.sums, sums), max(state.class_index.size, 1)
-    if slots == list(range(n_slots)) and n_slots == earlier.count.shape[0]:
+    at = _slot_array(slots, earlier, place)
+    if at is None:
         return merge_by_panels(reduction, earlier, sums)
-    at = place.put(np.array(slots), place.index)
 
     def of_panel(panel: slice) -> Sums:
         # Copied twice, so that a device does not hold the copy while it merges.
